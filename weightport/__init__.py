@@ -1,0 +1,1 @@
+"""Move trained convolutional networks between Keras and PyTorch."""

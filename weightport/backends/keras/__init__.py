@@ -1,0 +1,1 @@
+"""Keras: read its files and models, emit its source, run it."""

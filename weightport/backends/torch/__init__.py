@@ -1,0 +1,1 @@
+"""PyTorch: read its files and modules, emit its source, run it."""

@@ -1,0 +1,34 @@
+"""The errors that weightport raises on purpose."""
+
+import importlib.util
+from collections.abc import Sequence
+
+
+class WeightportError(Exception):
+    """Bad usage or input. The message says what is wrong, where, and what to do."""
+
+
+class ShapeError(WeightportError):
+    """An op was given tensors or arguments that do not fit."""
+
+
+class UnsupportedError(WeightportError):
+    """Parts of a model cannot be expressed exactly. `problems` pairs each layer's name with the reason."""
+
+    def __init__(self, problems: Sequence[tuple[str, str]]) -> None:
+        self.problems = list(problems)
+        count = f"{len(self.problems)} layer{'s' * (len(self.problems) != 1)}"
+        lines = [f"  {name!r}: {reason}" for name, reason in self.problems]
+        super().__init__("\n".join([f"{count} cannot be converted exactly:", *lines]))
+
+
+_EXTRAS = {"torch": "torch", "torchvision": "torch", "keras": "keras", "tensorflow": "keras", "tf_keras": "keras2"}
+
+
+def require(package: str, purpose: str, otherwise: str = "") -> None:
+    """Refuse unless a framework is installed, without importing it."""
+    if importlib.util.find_spec(package) is None:
+        raise WeightportError(
+            f"{purpose} needs {package}, which is not installed. Run `pip install {package}`, or install weightport "
+            f"with its [{_EXTRAS.get(package, 'all')}] extra{otherwise and ', or ' + otherwise}."
+        )

@@ -1,0 +1,66 @@
+"""The framework-neutral graph, and the builder that defines networks in it. It needs NumPy alone."""
+
+from weightport.ir import ops
+from weightport.ir.builder import Layer, block, layer, network, node, sequence
+from weightport.ir.graph import Graph, Node
+from weightport.ir.layers import (
+    activation,
+    adaptive_avg_pool2d,
+    add,
+    avg_pool2d,
+    concatenate,
+    conv2d,
+    dropout,
+    flatten,
+    fully_connected,
+    global_avg_pool2d,
+    global_max_pool2d,
+    input,
+    linear,
+    max_pool2d,
+    mul,
+    normalisation,
+    padding2d,
+    parameter,
+    rescale,
+    reshape,
+    upsampling2d,
+)
+from weightport.ir.serial import from_json, to_json
+from weightport.ir.tensor import Tensor
+
+__all__ = [
+    "Graph",
+    "Layer",
+    "Node",
+    "Tensor",
+    "activation",
+    "adaptive_avg_pool2d",
+    "add",
+    "avg_pool2d",
+    "block",
+    "concatenate",
+    "conv2d",
+    "dropout",
+    "flatten",
+    "from_json",
+    "fully_connected",
+    "global_avg_pool2d",
+    "global_max_pool2d",
+    "input",
+    "layer",
+    "linear",
+    "max_pool2d",
+    "mul",
+    "network",
+    "node",
+    "normalisation",
+    "ops",
+    "padding2d",
+    "parameter",
+    "rescale",
+    "reshape",
+    "sequence",
+    "to_json",
+    "upsampling2d",
+]
