@@ -1,0 +1,50 @@
+"""Photographs as people have them."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from weightport.errors import WeightportError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+def open_image(path: Path | str) -> "Image":
+    """An image as a viewer shows it, in RGB: upright, with 8 bits a channel, and on white where it is transparent."""
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(path, formats=list(_formats().values())) as file:
+            image = ImageOps.exif_transpose(file)
+            if image.mode.startswith("I;16"):  # `convert` would clip these to 255
+                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            if image.has_transparency_data:
+                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+            return image.convert("RGB")
+    except Image.UnidentifiedImageError:
+        raise WeightportError(f"{path} is not an image in a known format. Use JPEG, PNG, WebP or the like.") from None
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        reason = error.strerror if isinstance(error, OSError) and error.strerror else error
+        raise WeightportError(f"The image {path} cannot be read: {reason}. Replace it or leave it out.") from None
+
+
+def _formats() -> dict[str, str]:
+    """Pillow's name for each extension. It knows more, but those are no photographs, or run other programs."""
+    from PIL import Image
+
+    wanted = ("AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
+    return {suffix: name for suffix, name in Image.registered_extensions().items() if name in wanted}
+
+
+def find_images(folder: Path) -> list[Path]:
+    """The images in and below a folder, by their extensions, in a fixed order. Hidden files are passed over."""
+    suffixes = _formats()
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in suffixes
+        and not path.is_dir()
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
