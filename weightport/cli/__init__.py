@@ -1,0 +1,77 @@
+"""The command line. Command NAME is `command` in `cli/NAME.py`, which is imported only when it is needed."""
+
+import importlib
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import click
+
+from weightport import progress
+from weightport.errors import WeightportError
+from weightport.version import VERSION
+
+COMMANDS = ("convert", "verify", "list", "summary", "plot", "predict", "eval")
+
+
+class BadInput(click.ClickException):
+    exit_code = 2
+
+
+@contextmanager
+def _unwinding_signals() -> Iterator[None]:
+    """Make a polite kill unwind the stack as Ctrl-C does, so that workers and partial files are cleared away."""
+
+    def leave(number: int, frame: object) -> NoReturn:
+        raise SystemExit(128 + number)
+
+    fatal = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    taken = [number for number in fatal if in_main_thread and signal.getsignal(number) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, leave)
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"weightport.cli.{cmd_name}").command
+        command.name = cmd_name
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from weightport.cli.output import printable
+
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        try:
+            with _unwinding_signals(), progress.shown():
+                return super().invoke(ctx)
+        except WeightportError as error:
+            raise BadInput(printable(str(error))) from None
+        except BrokenPipeError:
+            raise  # click leaves quietly
+        except OSError as error:
+            raise BadInput(printable(str(error))) from None
+        except MemoryError:
+            raise BadInput("This model needs more memory than the machine has free.") from None
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(128 + signal.SIGINT)  # click's own status would be 1, which means that verification failed
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(VERSION, prog_name="weightport")
+def main() -> None:
+    """Move trained convolutional networks between Keras and PyTorch, with proof that they are the same."""
