@@ -1,0 +1,42 @@
+"""How Keras orders and names the layers in a weight file."""
+
+import re
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
+
+T = TypeVar("T", bound=Hashable)
+
+
+def snake_case(name: str) -> str:
+    """A class's name as Keras writes it in a weight file: `ReLU` is `re_lu`."""
+    return re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", re.sub(r"\W+", "", name)).lower()
+
+
+def call_order(
+    outputs: Sequence[T], inputs_of: Callable[[T], Iterable[T]], layer_of: Callable[[T], Hashable]
+) -> list[T]:
+    """The first call of each layer, in the order of `model.layers`: deepest first, then as a walk meets them."""
+    met: dict[Hashable, T] = {}
+    finished: list[T] = []
+    seen: set[T] = set()
+    stack = [(output, False) for output in reversed(outputs)]
+    while stack:
+        step, done = stack.pop()
+        if done:
+            finished.append(step)
+        elif step not in seen:
+            seen.add(step)
+            met.setdefault(layer_of(step), step)
+            stack += [(step, True), *((parent, False) for parent in reversed(list(inputs_of(step))))]
+    depths: dict[T, int] = {}
+    layer_depths: dict[Hashable, int] = {}
+    for step in reversed(finished):
+        depth = layer_depths[layer_of(step)] = max(depths.get(step, 0), layer_depths.get(layer_of(step), 0))
+        for parent in inputs_of(step):
+            depths[parent] = max(depths.get(parent, 0), depth + 1)
+    return [met[layer] for layer in sorted(met, key=lambda layer: -layer_depths[layer])]
+
+
+def layer_order(outputs: Sequence[T], inputs_of: Callable[[T], Iterable[T]]) -> list[T]:
+    """The order of `model.layers`, where each layer is called once."""
+    return call_order(outputs, inputs_of, lambda layer: layer)
