@@ -1,7 +1,7 @@
 """The framework-neutral graph, and the builder that defines networks in it. It needs NumPy alone."""
 
 from weightport.ir import ops
-from weightport.ir.builder import Layer, block, layer, network, node, sequence
+from weightport.ir.builder import Layer, block, layer, network, node, numbered, sequence
 from weightport.ir.graph import Graph, Node
 from weightport.ir.layers import (
     activation,
@@ -55,6 +55,7 @@ __all__ = [
     "network",
     "node",
     "normalisation",
+    "numbered",
     "ops",
     "padding2d",
     "parameter",

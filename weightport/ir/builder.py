@@ -61,6 +61,24 @@ def sequence(*layers: Layer, name: str) -> Layer:
     return layer(lambda x: _within(name, "", lambda: Layer(layers)(x)))
 
 
+def _steps(step: Callable[[Tensor], Tensor]) -> list[Callable[[Tensor], Tensor]]:
+    return [inner for part in step.steps for inner in _steps(part)] if isinstance(step, Layer) else [step]
+
+
+def numbered(*layers: Layer, name: str) -> Layer:
+    """A `sequence` whose layers and blocks are named 0, 1, 2 and so on, as `nn.Sequential` names them."""
+
+    def run(x: Tensor) -> Tensor:
+        own = _frame.get()
+        for position, step in enumerate(_steps(Layer(layers))):
+            x = step(x)
+            frames = x.frame.path() if x.frame else []
+            next((frame for frame in frames if frame.parent is own), x).name = str(position)
+        return x
+
+    return sequence(layer(run), name=name)
+
+
 def block(function: Callable[..., Any]) -> Callable[..., Any]:
     """Make a function a kind of block, which is emitted once, as a class or function. Calls may add `name=`.
 
