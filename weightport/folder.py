@@ -56,6 +56,15 @@ def writing(out: Path) -> Iterator[None]:
         raise WeightportError(f"Cannot write {out}: {reason}. {remedy} another place with -o.") from None
 
 
+def write_file(out: Path, text: str) -> None:
+    """A single file, which likewise appears whole or not at all."""
+    with writing(out):
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".weightport-file-", dir=out.parent) as workspace:
+            Path(workspace, "new").write_text(text, encoding="utf-8")
+            Path(workspace, "new").replace(out)
+
+
 def check_space(folder: Path, size: int, out: Path) -> None:
     usage = shutil.disk_usage(folder)
     if usage.total and usage.free < size:  # some network file systems report no size at all
