@@ -1,12 +1,16 @@
 """What an emitter makes of a model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from weightport.ir.graph import Probe
 from weightport.ir.shapes import Ints
-from weightport.ir.weights import Weight
+from weightport.ir.weights import Array, Weight
+
+_SLAB = 2**18  # values: small enough to stay in the cache while they are transposed
 
 
 @dataclass(frozen=True)
@@ -29,3 +33,15 @@ class Emitted:
     def write(self, folder: Path) -> None:
         (folder / "model.py").write_text(self.source, encoding="utf-8")
         self.write_weights(folder / self.weights_file)
+
+
+def slabs(weight: Weight) -> Iterator[Array]:
+    """A weight's values in row-major order, a piece at a time, so that a transposed one is never copied whole."""
+    array = weight.array()
+    assert array.shape == weight.shape, f"{weight.origin} has the shape {array.shape}, not {weight.shape}"
+    if array.flags.c_contiguous:
+        yield array.reshape(-1)
+        return
+    rows = max(_SLAB * len(array) // array.size, 16)
+    for start in range(0, len(array), rows):
+        yield np.ascontiguousarray(array[start : start + rows]).reshape(-1)

@@ -1,0 +1,1 @@
+"""Writing Python source, whatever the framework."""

@@ -36,7 +36,7 @@ def to_torch(op: ops.Op, role: str, weight: Weight) -> Weight:
 
 
 def from_torch(op: ops.Op, role: str, weight: Weight, shape: Ints) -> Weight:
-    """The inverse of `to_torch`. `shape` is the weight's in the IR; one of another rank is left for the caller to name."""
+    """The inverse of `to_torch`. `shape` is the IR's; a weight of another rank is left for the caller to name."""
     if isinstance(op, ops.PRelu) and per_channel(op) and weight.shape == shape[-1:]:
         return weight.reshape(shape)
     return weight.transpose(invert(_axes(op, role, len(shape)))) if len(weight.shape) == len(shape) else weight

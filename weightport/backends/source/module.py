@@ -1,0 +1,66 @@
+"""The frame of a `model.py`: its docstring, imports and signatures."""
+
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from weightport.backends.source.preprocess import preprocess_source
+from weightport.backends.source.printing import WIDTH, lines, spell
+from weightport.backends.source.syntax import NO_DEFAULT, Call, Literal, identifier
+from weightport.ir.model import Framework, Model
+from weightport.ir.shapes import Shape
+
+# What emitted code calls by name, besides the framework and its own definitions.
+GLOBALS = {
+    "Path", "OrderedDict", "Image", "np", "build", "load", "preprocess",
+    "self", "super", "float", "range", "zip", "reversed", "max", "min", "int", "round", "len", "isinstance",
+}  # fmt: skip
+_FRAMEWORKS = {"keras": "Keras", "torch": "PyTorch"}
+
+
+def signature(name: str, first: Sequence[str], parameters: Sequence[Literal], last: str, indent: str) -> list[str]:
+    given = [p.hint if p.default is NO_DEFAULT else f"{p.hint}={spell(p.default)}" for p in parameters]
+    return lines("def ", Call(name, (*first, *given, *last.split())), ":", indent)
+
+
+def _shapes(shapes: Sequence[Shape]) -> str:
+    sizes = [["batch" if not axis and n is None else str(n or "any") for axis, n in enumerate(s)] for s in shapes]
+    return " and ".join(f"[{', '.join(shape)}]" for shape in sizes)
+
+
+def _imports(wanted: Iterable[str]) -> str:
+    ordered = sorted(set(wanted), key=lambda line: (line.startswith("from"), line.lower()))
+    standard = [line for line in ordered if line.split()[1] in sys.stdlib_module_names]
+    return "\n".join([*standard, "", *(line for line in ordered if line not in standard)]).strip()
+
+
+def assemble(
+    model: Model,
+    framework: Framework,
+    shapes: tuple[Sequence[Shape], Sequence[Shape]],
+    imports: Iterable[str],
+    parts: Sequence[str],
+    inference: bool,
+) -> str:
+    """A whole module. `shapes` are those of the inputs and of the outputs."""
+    origin = model.source.framework
+    converted = f", converted from {_FRAMEWORKS[origin]}" if origin and origin != framework else ""
+    paragraphs = [
+        f"{identifier(model.graph.name, 'network')} in {_FRAMEWORKS[framework]}{converted}.",
+        f"Takes {_shapes(shapes[0])} and returns {_shapes(shapes[1])}.",
+    ]
+    if inference:
+        paragraphs.append("Optimised for inference: layers are folded and merged, so do not fine-tune this model.")
+    if model.preprocessing:
+        needed, function = preprocess_source(model.preprocessing, framework)
+        imports, parts = [*imports, *needed], [*parts, function]
+    docstring = "\n\n".join(textwrap.fill(paragraph, WIDTH - 3) for paragraph in paragraphs)
+    return "\n\n\n".join([f'"""{docstring}\n"""\n\n{_imports(imports)}', *(p.strip("\n") for p in parts)]) + "\n"
+
+
+def execute(source: str) -> dict[str, Any]:
+    """The names that emitted source defines."""
+    names: dict[str, Any] = {"__name__": "model", "__file__": "model.py"}
+    exec(compile(source, "model.py", "exec", dont_inherit=True), names)
+    return names
