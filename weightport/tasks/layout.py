@@ -98,5 +98,6 @@ def arrange(figures: Sequence[Figure], inputs: Sequence[str] = (), outputs: Sequ
     """Lay out figures that are given in execution order. Each stretch of parallel branches is a problem of its own."""
     rows: list[Row] = []
     for single, run in groupby(_ranked(figures, inputs, outputs), key=lambda row: len(row) == 1):
-        rows += [[(row[0], 0.0)] for row in run] if single else _spread(list(run))
+        stretch = list(run)
+        rows += [[(row[0], 0.0)] for row in stretch] if single else _spread(stretch)
     return rows

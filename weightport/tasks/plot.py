@@ -33,13 +33,15 @@ _COLOURS: dict[str, tuple[type[ops.Op], ...]] = {
 }
 _FOLLOWERS = (ops.BatchNorm, ops.Activation, ops.PRelu, ops.Clip, ops.Dropout, ops.Softmax)
 _MOST_IN_A_BOX = 4
+_MOST_IN_A_FRAME = 40  # a frame cannot be folded into columns
 
 
 @dataclass(frozen=True)
 class _Frame:
     block: Block
-    path: str
+    name: str
     parts: list["_Frame | list[Node]"]
+    boxes: int
 
 
 def _parts(graph: Graph, block: Block, prefix: str = "") -> list[_Frame | list[Node]]:
@@ -47,8 +49,10 @@ def _parts(graph: Graph, block: Block, prefix: str = "") -> list[_Frame | list[N
     parts: list[_Frame | list[Node]] = []
     for item in block.items:
         if isinstance(item, Block):
-            inner = _parts(graph, item, f"{prefix}{item.name}.")
-            parts += [_Frame(item, prefix + item.name, inner)] if item.kind and len(inner) > 1 else inner
+            inner = _parts(graph, item, f"{item.name}.")
+            boxes = sum(part.boxes if isinstance(part, _Frame) else 1 for part in inner)
+            framed = item.kind and len(inner) > 1 and boxes <= _MOST_IN_A_FRAME
+            parts += [_Frame(item, prefix + item.name, inner, boxes)] if framed else inner
         elif not isinstance(item.op, ops.Constant) or item.name in graph.outputs:
             parts.append([item])
     joined: list[_Frame | list[Node]] = []
@@ -155,12 +159,12 @@ def _figure(graph: Graph, part: _Frame | list[Node]) -> Figure:
     inputs, outputs = _drawn(graph, part.block.inputs), _drawn(graph, part.block.outputs)
     rows = arrange([_figure(graph, inner) for inner in part.parts], inputs, outputs)
     places = {name: x for figure, x in rows[0] for name in figure.entries}
-    ports = {name: 0.0 for name in inputs} if len(inputs) == 1 else places
+    ports = dict.fromkeys(inputs, 0.0) if len(inputs) == 1 else places
     body = _stack(rows, ports)
-    name, kind = printable(part.path), printable(part.block.kind)
+    name, kind = printable(part.name), printable(part.block.kind)
     kind = "" if kind in name else kind
     # The title stays clear of an edge that enters in the middle.
-    width = max(body.width + 2 * _MARGIN, 2 * (max(len(name), len(kind)) * _LETTER["heading"] + _MARGIN))
+    width = max(body.width + 2 * _MARGIN, 2 * (max(len(name), len(kind)) * _LETTER["heading"] + _MARGIN + 4))
     height = _HEADING + body.height + 4
     left = _MARGIN - width / 2
     svg = [
@@ -184,9 +188,9 @@ def _columns(rows: Sequence[Row]) -> list[Figure]:
     for i, row in enumerate(rows, 1):
         passed += heights[i - 1]
         single = sum(len(figure.exits) for figure, _ in row) == 1
-        if i == len(rows) or (single and passed + heights[i] / 2 > total * (len(columns) + 1) / count):
+        if i == len(rows) or (single and passed + heights[i] / 2 > total / count and len(columns) < count - 1):
             columns.append(_stack(rows[start:i], dict.fromkeys(columns[-1].exits, 0.0) if columns else {}))
-            start = i
+            start, passed = i, 0.0
     return columns
 
 
