@@ -29,6 +29,7 @@ class Emitted:
     probes: dict[str, Probe]
     input_layouts: tuple[Ints, ...]
     output_layouts: tuple[Ints, ...]
+    notes: tuple[str, ...] = ()
 
     def write(self, folder: Path) -> None:
         (folder / "model.py").write_text(self.source, encoding="utf-8")

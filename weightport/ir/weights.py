@@ -34,6 +34,16 @@ class Weight:
             array = step(array)
         return array
 
+    def unarrange(self, shape: Ints, array: Array) -> Array:
+        """The tensor of `shape` that the steps would turn into `array`."""
+        restored = np.empty(shape, array.dtype)
+        view = self.arrange(restored)
+        if np.may_share_memory(view, restored):
+            view[...] = array
+        else:
+            restored.reshape(-1)[self.arrange(np.arange(restored.size).reshape(shape))] = array
+        return restored
+
     def array(self) -> Array:
         """The values as float32, which may be a strided view."""
         return self.arrange(np.asarray(self.read(), dtype=np.float32))
