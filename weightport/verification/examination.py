@@ -1,0 +1,218 @@
+"""The course of a verification, from the first batch to the verdict."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from weightport import progress
+from weightport.backends.runner import Device, Result
+from weightport.errors import WeightportError
+from weightport.ir.weights import Array, Weight
+from weightport.verification.comparison import Pair, SideFailure, Trial, merge
+from weightport.verification.diagnosis import first_divergence, flat_outputs, unproven_outputs
+from weightport.verification.inputs import Batch, Inputs
+from weightport.verification.measure import NOT_FINITE_IN_SOURCE
+from weightport.verification.report import FLOAT32_LIMIT, Agreement, Cause, Comparison, Party, Report
+from weightport.verification.training import compare_training
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to do beyond comparing outputs on one batch. A miss brings in layers and float64 by itself.
+
+    `batches` replace the default ones. `weights`, as `compare_training` takes them, ask for gradients.
+    """
+
+    thorough: bool = False
+    float64: bool = False
+    weights: Mapping[str, Weight] | None = None
+    images: Path | None = None
+    batches: Sequence[Batch] = ()
+    device: Device | None = None
+
+
+def examine(pair: Pair, inputs: Inputs, plan: Plan) -> Report:
+    examination = _Examination(pair, inputs, plan)
+    try:
+        return examination.run()
+    except SideFailure as failure:
+        if failure.side is pair.source:
+            raise WeightportError(
+                f"Cannot verify, since the source does not run in its own framework ({pair.source.origin}): "
+                f"{_brief(failure)}\nWith --no-verify, weightport converts without this check."
+            ) from None
+        return examination.crashed(failure)
+
+
+def _brief(failure: Exception) -> str:
+    """Keras' errors can quote a whole config."""
+    text = str(failure)
+    return text if len(text) < 700 else f"{text[:400]} [...] {text[-250:]}"
+
+
+def _is_finite(trial: Trial) -> bool:
+    return all(output.remark != NOT_FINITE_IN_SOURCE for output in trial.comparison.outputs)
+
+
+def _same_best(a: Array, b: Array, count: int) -> float:
+    """The share of the rows, which in a segmenter are pixels, whose `count` best classes are the same."""
+    first, second = (np.sort(np.argsort(-x, axis=-1, kind="stable")[..., :count], axis=-1) for x in (a, b))
+    return float((first == second).all(axis=-1).mean())
+
+
+class _Examination:
+    def __init__(self, pair: Pair, inputs: Inputs, plan: Plan) -> None:
+        self.pair, self.graph, self.inputs, self.plan = pair, pair.graph, inputs, plan
+        self.tried: list[tuple[Batch, Comparison]] = []
+        self.results: tuple[Result, Result] | None = None
+        self.agreement: Agreement | None = None
+        self.notes: list[str] = []
+        self.current: Batch | None = None
+
+    @property
+    def float32(self) -> Comparison:
+        return merge(self.graph, (comparison for _, comparison in self.tried))
+
+    def run(self) -> Report:
+        plan = self.plan
+        images = self.inputs.images(plan.images) if plan.images else None
+        self._try_batches()
+        if images:
+            self._try_images(*images)
+        if flat_outputs(self.graph, self.float32) or not self.float32.agrees:
+            self._add_layers()
+        report = self._judge()
+        if plan.weights is not None and report.passed is not False:
+            return self._with_training(report, plan.weights)
+        return report
+
+    def crashed(self, failure: SideFailure) -> Report:
+        layers = failure.layers
+        if not layers and self.current:
+            try:
+                self.pair.run(self.current, "float32", layers=True)
+            except SideFailure as again:
+                layers = again.layers
+        comparison = Comparison(layers=layers)
+        report = self._report(False, "crash", f"the converted model does not run: {_brief(failure)}")
+        return replace(report, float32=comparison, divergence=first_divergence(self.graph, comparison))
+
+    def _trial(self, batch: Batch, layers: bool) -> Trial:
+        self.current = batch
+        trial = self.pair.run(batch, "float32", layers)
+        self.results = trial.results
+        for side, result in zip(self.pair.sides, trial.results, strict=True):
+            if self.plan.device == "cuda" and not result.engine.device.startswith("cuda"):
+                raise WeightportError(f"{side.origin} ran on {result.engine.device}, not on a GPU. Use --device cpu.")
+        return trial
+
+    def _try_batches(self) -> None:
+        plan = self.plan
+        progress.step("Comparing layer by layer" if plan.thorough else "Comparing outputs")
+        batches = plan.batches or [self.inputs.first(), *([self.inputs.second()] if plan.thorough else [])]
+        trials = [(batch, self._trial(batch, plan.thorough)) for batch in batches]
+        # Inputs of our own making may lie outside what the source can take. That is no fault of the conversion.
+        self.tried = [(batch, trial.comparison) for batch, trial in trials if plan.batches or _is_finite(trial)]
+        for batch in () if plan.batches else self.inputs.rescaled():
+            if self.tried and not (self.float32.agrees and flat_outputs(self.graph, self.float32)):
+                break
+            if _is_finite(trial := self._trial(batch, plan.thorough)):
+                self.tried.append((batch, trial.comparison))
+        self.tried = self.tried or [(batch, trial.comparison) for batch, trial in trials]
+
+    def _try_images(self, count: int, batches: Iterable[Batch]) -> None:
+        """Only the worst batch is kept for a closer look."""
+        worst: tuple[Batch, Comparison] | None = None
+        same: dict[int, float] = {}
+        with progress.bar("Comparing on the images", count) as advance:
+            for batch in batches:
+                trial = self._trial(batch, layers=False)
+                if worst is None or trial.comparison.error > worst[1].error:
+                    worst = batch, trial.comparison
+                a, b = trial.scores
+                for best in (1, 5):
+                    if a.shape == b.shape and a.ndim > 1 and a.shape[-1] > best:
+                        same[best] = same.get(best, 0) + _same_best(a, b, best) * len(a)
+                advance(len(batch.arrays[0]))
+        self.tried += [worst] if worst else []
+        self.agreement = Agreement(count, *(same[best] / count if best in same else None for best in (1, 5)))
+
+    def _add_layers(self) -> None:
+        flat = self.float32.agrees
+        for index, (batch, comparison) in enumerate(self.tried):
+            if not comparison.layers and (flat or not comparison.agrees):
+                progress.step("Comparing layer by layer")
+                self.tried[index] = batch, self._trial(batch, layers=True).comparison
+
+    def _judge(self) -> Report:
+        float32, float64, obstacle = self.float32, None, ""
+        if batches := [batch for batch, found in self.tried if self.plan.float64 or not found.agrees]:
+            progress.step("Comparing in float64")
+            try:
+                float64 = merge(self.graph, (self.pair.run(b, "float64", layers=True).comparison for b in batches))
+            except SideFailure as failure:
+                obstacle = f"{failure.side.origin} does not run in float64: {_brief(failure)}"
+                if float32.agrees:
+                    raise WeightportError(f"{obstacle}\nLeave out --float64, or try KERAS_BACKEND=torch.") from None
+            else:
+                for reason in dict.fromkeys(self.pair.rounded.values()):
+                    self.notes.append(f"In float64 the limit stays {FLOAT32_LIMIT:.0e} where {reason}.")
+        measured = f"error {float32.error:.1e}, limit {FLOAT32_LIMIT:.0e}"
+        deciding = float64 or float32
+        if not deciding.agrees or not np.isfinite(float32.error):
+            deciding = deciding if not deciding.agrees else float32
+            if obstacle:
+                report = self._report(False, "undecided", f"{measured}. It may be rounding, but {obstacle}")
+            elif not np.isfinite(float32.error):
+                report = self._report(False, "fault", f"{max(float32.outputs, key=lambda o: o.error).finding}.")
+            else:
+                where = "" if float32.error > FLOAT32_LIMIT else " in the outputs, but a closer look shows a difference"
+                report = self._report(False, "fault", f"{measured}{where}. It stays in float64: a fault, not rounding.")
+            return replace(report, float64=float64, divergence=first_divergence(self.graph, deciding))
+        if unproven := unproven_outputs(self.graph, float32):
+            text = (
+                f"the models agree ({measured}), but that proves nothing, as {' and '.join(map(repr, unproven))} "
+                "barely depends on the input. Are the weights trained?"
+            )
+            if any(len(batch.arrays[0]) < 2 for batch in self.plan.batches):
+                text = f"the models agree ({measured}), but one sample cannot show that they depend on the input."
+            return replace(self._report(None, "flat", text), float64=float64)
+        if flat_outputs(self.graph, float32):
+            self.notes.append("An output barely depends on the input, so the proof rests on the layers before it.")
+        if float64 and not float32.agrees:
+            text = (
+                f"error {float64.error:.1e} in float64. Float32 misses its limit of {FLOAT32_LIMIT:.0e} "
+                f"({max(found.error for found in (*float32.outputs, *float32.layers)):.1e}) through rounding alone: "
+                "the network is ill-conditioned."
+            )
+            return replace(self._report(True, "rounding", text), float64=float64)
+        return replace(self._report(True, None, f"{measured}."), float64=float64)
+
+    def _with_training(self, report: Report, weights: Mapping[str, Weight]) -> Report:
+        progress.step("Comparing gradients")
+        try:
+            training = compare_training(self.pair, self.inputs.noise(), weights)
+        except SideFailure as failure:
+            text = f"{failure.side.origin} cannot be differentiated in float64: {_brief(failure)}"
+            if failure.side is self.pair.source:
+                raise WeightportError(f"{text}\nLeave out --gradients, or try KERAS_BACKEND=torch.") from None
+            return replace(report, passed=False, cause="gradients", explanation=text)
+        if wrong := [found for found in training.differences if not found.agrees]:
+            # A weight that is missing or frozen explains the others.
+            worst = max(wrong, key=lambda found: found.error)
+            text = f"the outputs agree, but training does not. Furthest apart is {worst.names}: {worst.finding}."
+            report = replace(report, passed=False, cause="gradients", explanation=text)
+        return replace(report, training=training)
+
+    def _report(self, passed: bool | None, cause: Cause | None, explanation: str) -> Report:
+        source, converted = (
+            Party(side.origin, result.engine, result.notes) if result else Party(side.origin, None)
+            for side, result in zip(self.pair.sides, self.results or (None, None), strict=True)
+        )
+        inputs = tuple(str(batch) for batch, _ in self.tried)
+        return Report(
+            passed, cause, explanation, source, converted, inputs, self.float32,
+            agreement=self.agreement, notes=tuple(self.notes),
+        )  # fmt: skip

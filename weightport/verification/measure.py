@@ -1,0 +1,31 @@
+"""The one measure of how far two tensors are apart."""
+
+import math
+
+import numpy as np
+
+from weightport.ir.weights import Array
+from weightport.verification.report import Difference
+
+NOT_FINITE_IN_SOURCE = "NaN or infinity in the source"
+
+
+def _size(array: Array) -> float:
+    return float(np.abs(array).max(initial=0))
+
+
+def measure(names: tuple[str, str, str], a: Array, b: Array, limit: float, floor: float = 0.0) -> Difference:
+    """`max|a - b| / max|a|` for the source's `a`. `floor` is the least size that `a` is taken to have."""
+    a, b = (x if x.dtype.kind == "f" else x.astype(np.float64) for x in (a, b))
+    size = _size(a)
+    if a.shape != b.shape:
+        return Difference(*names, math.inf, limit, remark=f"shape {list(a.shape)} against {list(b.shape)}")
+    if not math.isfinite(size):
+        return Difference(*names, math.inf, limit, remark=NOT_FINITE_IN_SOURCE)
+    gap, size = _size(a - b), max(size, floor)
+    if not math.isfinite(gap):
+        return Difference(*names, math.inf, limit, remark="NaN or infinity in the converted model")
+    if not size:
+        return Difference(*names, math.inf if gap else 0.0, limit, remark="zero in the source only" if gap else "")
+    spread = _size(np.ptp(a, axis=0)) / size if a.ndim and len(a) > 1 else 0.0
+    return Difference(*names, gap / size, limit, spread)

@@ -1,0 +1,52 @@
+"""The ways to open one side of a comparison. They are called where the model is to run, usually in a worker."""
+
+from pathlib import Path
+from typing import Any
+
+from weightport.backends.runner import Device, Runner
+from weightport.errors import WeightportError
+from weightport.ir.model import Source
+from weightport.sources.callables import build, framework_of, resolve
+
+
+def open_live(model: Any, device: Device | None, outputs: int | None = None, notes: tuple[str, ...] = ()) -> Runner:
+    framework = framework_of(model)
+    if framework == "keras":
+        from weightport.backends.keras.run import KerasRunner
+
+        return KerasRunner(model, device, notes)
+    if framework == "torch":
+        from weightport.backends.torch.run import TorchRunner
+
+        return TorchRunner(model, device, notes, outputs)
+    raise WeightportError(f"expected a Keras model or an nn.Module, got {type(model).__name__}")
+
+
+def open_folder(folder: Path, device: Device | None) -> Runner:
+    """As a user does: with `load()` of its `model.py`."""
+    return open_live(resolve(f"{folder.absolute() / 'model.py'}:load")(), device)
+
+
+def open_file(source: Source, device: Device | None) -> Runner:
+    from weightport.backends.keras import reference
+
+    weights = Path(source.weights_file) if source.weights_file else None
+    model, loader = reference.open_file(reference.package_for(source.keras_version), Path(source.location), weights)
+    return open_live(model, device, notes=(f"opened by {loader}",))
+
+
+def open_stock(source: Source, weights: Path, outputs: int, device: Device | None) -> Runner:
+    """A framework's own class, with a file's weights."""
+    assert source.stock
+    model = build(source.stock, source.stock_arguments)
+    if framework_of(model) == "keras":
+        from weightport.backends.keras.reference import load_weights
+
+        load_weights(model, weights)
+        return open_live(model, device, notes=("filled by its own load_weights",))
+    from weightport.backends.torch.read import load_checkpoint
+    from weightport.specs import NETWORKS
+
+    notes = load_checkpoint(model, weights, NETWORKS[source.location].versions["torch"].optional)
+    shared = "filled by a strict load_state_dict, after the step that unwraps and renames entries for both sides"
+    return open_live(model, device, outputs, (shared, *notes))

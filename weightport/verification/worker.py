@@ -1,0 +1,53 @@
+"""The program of a `hosts.Worker`. Requests come pickled on stdin, and answers leave on stdout."""
+
+import gc
+import importlib
+import os
+import pickle
+import queue
+import signal
+import sys
+import threading
+from typing import IO
+
+from weightport.verification.hosts import Local, ModelFailure
+
+
+def _listen(pipe: IO[bytes], requests: "queue.SimpleQueue[bytes]") -> None:
+    """The pipe closes when the parent dies, however it dies. Leave then, even in the middle of a computation."""
+    try:
+        while True:
+            requests.put(pickle.load(pipe))
+    finally:
+        os._exit(0)
+
+
+def main(framework: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    pipe, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # whatever a framework or a model prints goes to the log
+    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(pipe, requests), daemon=True).start()
+
+    gc.disable()  # importing a framework makes a million objects and no garbage
+    importlib.import_module(framework)
+    gc.freeze()
+    gc.enable()
+
+    host = Local()
+    while True:
+        method, arguments = pickle.loads(requests.get())
+        if method == "open":
+            host.open(*arguments)
+            continue
+        try:
+            answer = host.ask(method, *arguments)()
+        except ModelFailure as failure:
+            answer = failure
+        pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
+        answers.flush()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
