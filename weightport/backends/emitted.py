@@ -37,12 +37,12 @@ class Emitted:
 
 
 def slabs(weight: Weight) -> Iterator[Array]:
-    """A weight's values in row-major order, a piece at a time, so that a transposed one is never copied whole."""
+    """A weight's rows, contiguous and a few at a time, so that a transposed one is never copied whole."""
     array = weight.array()
     assert array.shape == weight.shape, f"{weight.origin} has the shape {array.shape}, not {weight.shape}"
     if array.flags.c_contiguous:
-        yield array.reshape(-1)
+        yield array
         return
     rows = max(_SLAB * len(array) // array.size, 16)
     for start in range(0, len(array), rows):
-        yield np.ascontiguousarray(array[start : start + rows]).reshape(-1)
+        yield np.ascontiguousarray(array[start : start + rows])

@@ -1,12 +1,12 @@
 """A network's structure: an ordered list of named nodes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from weightport.errors import ShapeError
-from weightport.ir.ops import STATISTICS, Op
+from weightport.ir.ops import STATISTICS, Constant, Op
 from weightport.ir.shapes import Ints, Shape, expect
 from weightport.limits import MAX_RANK, MAX_TENSOR_VALUES, check_limit
 
@@ -107,6 +107,10 @@ class Graph:
         """The node that reads this result, if nothing else does, not even the caller."""
         readers = self.readers[name]
         return readers[0] if len(readers) == 1 and name not in self.outputs else None
+
+    def tensors(self, names: Iterable[str]) -> list[str]:
+        """Those of these nodes that are not constants, which emitters spell out wherever they are used."""
+        return [name for name in names if not isinstance(self[name].op, Constant)]
 
     def input_shapes(self, node: Node) -> list[Shape]:
         return [self[name].shape for name in node.inputs]

@@ -43,15 +43,16 @@ def _names(routine: Routine, reserved: set[str]) -> dict[Var, str]:
 
     names: dict[Var, str] = {}
     live: set[str] = set()
+    taken = set(reserved)
     numbers = Counter[str]()
 
     def claim(variable: Var, wanted: str) -> None:
         name = "z" if wanted == "y" and "y" in live else wanted
-        while name in live or name in reserved:
+        while name in live or name in taken:
             numbers[wanted] += 1
             name = f"{wanted}_{numbers[wanted]}"
         names[variable] = name
-        live.add(name)
+        (taken if variable.fixed else live).add(name)
 
     for variable in routine.inputs:
         claim(variable, "x" if len(routine.inputs) == 1 else identifier(variable.hint.lower(), "x"))

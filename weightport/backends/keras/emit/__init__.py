@@ -1,0 +1,51 @@
+"""A model as Keras source and a `.keras` file. Only `build` imports Keras."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from weightport.backends.emitted import Emitted
+from weightport.backends.keras.emit import functions
+from weightport.backends.keras.emit.archive import write_archive
+from weightport.backends.keras.emit.printing import WEIGHTS_FILE, module_parts
+from weightport.backends.source.module import assemble, execute
+from weightport.errors import require
+from weightport.ir.graph import Graph
+from weightport.ir.model import Model
+from weightport.ir.shapes import identity
+from weightport.ir.weights import Weight
+
+
+def _program(model: Model) -> functions.Program:
+    blank = {key: Weight(shape, partial(np.zeros, shape)) for key, shape in model.graph.weight_shapes.items()}
+    return functions.write(model.graph, dict(model.stored) or blank)
+
+
+def weight_order(graph: Graph) -> list[list[str]]:
+    """The keys of each layer's weights, for the layers that have any, in the order of a Keras weight file."""
+    return [list(operation.weights) for operation in _program(Model(graph)).operations if operation.weights]
+
+
+def emit(model: Model, inference: bool = False) -> Emitted:
+    graph, program = model.graph, _program(model)
+    taken, given = ([graph[name].shape for name in names] for names in (graph.inputs, graph.outputs))
+    source = assemble(model, "keras", (taken, given), *module_parts(program.routine), inference)
+    weights = {
+        f"{operation.name}:{position}": weight
+        for operation in (program.operations if model.stored else [])
+        for position, weight in enumerate(operation.weights.values())
+    }
+    inputs, outputs = (tuple(identity(len(shape)) for shape in shapes) for shapes in (taken, given))
+    return Emitted(source, WEIGHTS_FILE, weights, partial(write_archive, program), program.probes, inputs, outputs)
+
+
+def build(model: Model, inference: bool = False) -> Any:
+    """The `keras.Model` that the emitted source defines, with the model's weights."""
+    require("keras", "Building a Keras model")
+    emitted = emit(model, inference)
+    built = execute(emitted.source)["build"]()
+    for layer in built.layers if model.stored else ():
+        for position, variable in enumerate(layer.weights):
+            variable.assign(np.array(emitted.weights[f"{layer.name}:{position}"].array(), order="C"))
+    return built

@@ -116,10 +116,7 @@ def _write_node(w: Writer, node: Node, prefix: str, values: dict[str, Value]) ->
 
 
 def _write_block(w: Writer, block: Block, prefix: str, values: dict[str, Value]) -> None:
-    # Constants do not pass between modules: each one spells out those that it uses.
-    given, taken = (
-        [n for n in names if not isinstance(w.job.graph[n].op, ops.Constant)] for names in (block.inputs, block.outputs)
-    )
+    given, taken = w.job.graph.tensors(block.inputs), w.job.graph.tensors(block.outputs)
     if not taken:
         return
     child = Writer(w.job, class_name(block.kind or block.name.rstrip("0123456789_"), "Block"))

@@ -1,0 +1,37 @@
+"""The text of a Keras `model.py`."""
+
+import re
+
+from weightport.backends.source.grouping import group
+from weightport.backends.source.module import GLOBALS, signature
+from weightport.backends.source.printing import INDENT
+from weightport.backends.source.syntax import Routine
+from weightport.backends.source.variables import function_body
+
+RESERVED = {*GLOBALS, "keras", "layers", "ops", "name"}
+WEIGHTS_FILE = "model.keras"
+
+_LOADING = f'''
+def load(weights=Path(__file__).with_name("{WEIGHTS_FILE}")):
+    """The network with its trained weights."""
+    model = build()
+    model.load_weights(weights)
+    return model
+'''
+
+
+def module_parts(root: Routine) -> tuple[list[str], list[str]]:
+    """The imports and the definitions."""
+    *blocks, whole = group(root, RESERVED, "_")
+    taken = RESERVED | {block.name for block in blocks}
+    parts = []
+    for block in blocks:
+        inputs, body = function_body(block.routine, taken | {p.hint for p in block.parameters}, INDENT)
+        parts.append("\n".join([*signature(block.name, inputs, block.parameters, "* name", ""), *body]))
+    _, body = function_body(whole.routine, taken, INDENT)
+    parts.append("\n".join(["def build():", f'{INDENT}"""The network, with untrained weights."""', *body]))
+    used = set(re.findall(r"(?<![\w.])(layers|ops|np)\.", "\n".join(parts)))
+    imports = ["from pathlib import Path", "import keras", *["import numpy as np"] * ("np" in used)]
+    if modules := sorted(used - {"np"}):
+        imports.append(f"from keras import {', '.join(modules)}")
+    return imports, [*parts, _LOADING]
