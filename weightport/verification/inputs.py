@@ -141,7 +141,7 @@ class Inputs:
             if known_way.size != size[:2]:
                 known_way = replace(known_way, size=size[:2], short_side=None)
             return np.asarray(preprocessor(known_way)(image)[0])
-        pixels = np.asarray(image.convert(_CHANNELS[size[-1]]).resize(size[1::-1]), np.float32).reshape(size)
+        pixels = np.asarray(image.convert(_CHANNELS[size[-1]]).resize((size[1], size[0])), np.float32).reshape(size)
         first = self.graph.sole_reader(name)
         takes_bytes = first and isinstance(first.op, ops.Rescale) and max(map(abs, first.op.scale)) < 0.05
         return pixels if takes_bytes else pixels / 255

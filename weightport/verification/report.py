@@ -166,7 +166,7 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         """Strict JSON data, in which an error that is not finite is null."""
-        data = {"passed": self.passed, "error": self.error, "limit": self.limit} | asdict(self)
+        data: dict[str, Any] = {"passed": self.passed, "error": self.error, "limit": self.limit} | asdict(self)
         if self.float64:
             data["float64"] = {"error": self.float64.error, **data["float64"]}
         return dict(_strict(data))

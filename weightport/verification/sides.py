@@ -1,12 +1,9 @@
 """One side of a comparison, and where in it each node of the graph can be watched."""
 
 import importlib
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-
-import numpy as np
 
 from weightport.backends.emitted import Emitted
 from weightport.backends.runner import Tap
@@ -14,7 +11,7 @@ from weightport.ir import ops
 from weightport.ir.graph import Graph, Probe
 from weightport.ir.model import Framework, Model
 from weightport.ir.shapes import Ints, channels_last, identity
-from weightport.ir.weights import Array, Weight
+from weightport.ir.weights import Weight
 from weightport.verification.hosts import Host
 
 
@@ -103,18 +100,8 @@ def located(model: Model, target: Framework) -> Model:
             probes = {node.name: Probe(node.name, 0, channels_last(len(node.shape))) for node in weighted}
         for name, weight in twin.weights.items():
             if weight.origin:
-                stored[weight.origin] = _inverse(weight, name, named[weight.origin].shape)
+                shape = named[weight.origin].shape
+                as_read = Weight(weight.shape, weight.array, name)
+                stored[weight.origin] = as_read.then(partial(weight.unarrange, shape), shape)
     nodes = tuple(replace(node, origin=probes.get(node.name)) for node in graph.nodes)
     return replace(model, graph=replace(graph, nodes=nodes), stored=stored)
-
-
-def _inverse(weight: Weight, name: str, shape: Ints) -> Weight:
-    """The IR's weight of `shape`, as if it had been read from the model that holds `weight` under `name`."""
-    return Weight(weight.shape, weight.array, name).then(partial(_undo_steps, weight, shape), shape)
-
-
-def _undo_steps(weight: Weight, shape: Ints, array: Array) -> Array:
-    places = weight.arrange(np.arange(math.prod(shape)).reshape(shape))
-    restored = np.empty(places.size, array.dtype)
-    restored[places] = array
-    return restored.reshape(shape)

@@ -6,7 +6,7 @@ So `retyped` and `using` override private attributes for the length of one run.
 
 import importlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -91,16 +91,18 @@ class _Keras:
         with ExitStack() as restore:
             restore.enter_context(self.without_tf32())
             restore.callback(config.set_floatx, config.floatx())
-            restore.callback(config.set_x64_mode, config.x64_mode())
             config.set_floatx(precision)
-            config.set_x64_mode("explicit_x64")
+            # `set_x64_mode` also sets a flag of JAX's, and never clears it.
+            override(importlib.import_module("keras.src.backend.config"), "_X64_MODE", "explicit_x64", restore)
             arrays = [self.array(variable.value) for variable in model.weights]
             floating = [variable for variable in model.weights if "float" in variable.dtype]
             policy = self.keras.DTypePolicy(precision)
             for layer in [*layers, *(getattr(layer, "_functional", None) for layer in layers)]:
                 if layer is not None and "float" in layer.dtype_policy.name:
                     override(layer, "_dtype_policy", policy, restore)
-                    floating += [tensor for tensor in getattr(layer, "_inputs", ()) if "float" in tensor.dtype]
+                    # A model casts to the type of its input tensors, and a Sequential to that of its InputLayer.
+                    entries = [layer] if isinstance(layer, self.keras.layers.InputLayer) else []
+                    floating += [entry for entry in getattr(layer, "_inputs", entries) if "float" in entry.dtype]
             for typed in floating:
                 override(typed, "_dtype", precision, restore)
             yield [self.tensor(a.astype(v.dtype)) for a, v in zip(arrays, model.weights, strict=True)]
@@ -158,9 +160,7 @@ class _OnJax(_Keras):
 
     @contextmanager
     def retyped(self, model: Any, layers: Sequence[Any], precision: Precision) -> Iterator[Tensors]:
-        # Keras' own switch leaves JAX to round NumPy constants, and the gradients of some ops, to 32 bits.
-        wide = self.library.enable_x64() if precision == "float64" else nullcontext()
-        with super().retyped(model, layers, precision) as weights, wide:
+        with self.library.enable_x64(precision == "float64"), super().retyped(model, layers, precision) as weights:
             yield weights
 
     def differentiate(
@@ -229,8 +229,8 @@ class _Keras2(_OnTensorFlow):
                 override(layer, "_compute_dtype_object", tf.as_dtype(precision), restore)
                 if hasattr(layer, "_conform_to_reference_input"):
                     override(layer, "_conform_to_reference_input", lambda tensor, ref_input: tensor, restore)
-                if getattr(layer, "fused", False):  # the fused batch norm has no float64, and an unbiased variance
-                    override(layer, "fused", False, restore)
+                for name in {"fused", "_fused"} & vars(layer).keys():  # no float64 there, and an unbiased variance
+                    override(layer, name, False, restore)
                 for name, value in list(vars(layer).items()):
                     if isinstance(value, tf.Tensor) and value.dtype.is_floating and hasattr(value, "numpy"):
                         override(layer, name, tf.cast(value, precision), restore)
