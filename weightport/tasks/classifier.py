@@ -5,7 +5,7 @@ import runpy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -76,7 +76,7 @@ def _assumed(graph: Graph, scaling: str | None) -> Preprocessing:
     divisor, mean, std = SCALINGS[scaling]
     if len(mean) > known([channels])[0]:
         raise WeightportError(f"--preprocess {scaling} is for colour images, and {graph.name} takes grey ones.")
-    mode = "L" if channels == 1 else "BGR" if scaling == "caffe" else "RGB"
+    mode: Literal["RGB", "BGR", "L"] = "L" if channels == 1 else "BGR" if scaling == "caffe" else "RGB"
     return Preprocessing((height, width), None, "bilinear", mode, divisor, mean, std)
 
 
@@ -141,8 +141,8 @@ def _probabilities(result: Result) -> Array:
     if (scores >= 0).all() and (result.logits[0] is not None or sums_to_one):
         return scores if scores.shape[1] > 1 else np.hstack([1 - scores, scores])
     logits = scores if scores.shape[1] > 1 else np.hstack([np.zeros_like(scores), scores])
-    odds: Array = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return odds / odds.sum(axis=1, keepdims=True)
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
 
 def classify(classifier: Classifier, paths: Sequence[Path], top: int, batch_size: int = 32) -> Iterator[list[Guess]]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from weightport import progress
@@ -30,15 +31,17 @@ def images_by_class(folder: Path) -> dict[str, list[Path]]:
     return found
 
 
+@cache
 def _plain(label: str) -> str:
     return re.sub(r"[\s_-]+", " ", label).strip().casefold()
 
 
 def _candidates(name: str, labels: Sequence[str], classes: int) -> list[int]:
     """The classes that a subfolder's name may mean. A label comes first, as a model's labels may be numerals."""
-    for fits in (lambda label: _plain(label) == _plain(name), lambda label: _plain(name) in _synonyms(label)):
-        if found := [i for i, label in enumerate(labels) if fits(label)]:
-            return found
+    wanted = _plain(name)
+    whole = [i for i, label in enumerate(labels) if _plain(label) == wanted]
+    if found := whole or [i for i, label in enumerate(labels) if wanted in map(_plain, label.split(","))]:
+        return found
     if name.isdecimal():
         return [int(name)] if int(name) < classes else []
     if re.fullmatch(r"n\d{8}", name) and classes == 1000:
@@ -46,10 +49,6 @@ def _candidates(name: str, labels: Sequence[str], classes: int) -> list[int]:
 
         return [i for i, known in enumerate(imagenet_ids()) if known == name]
     return []
-
-
-def _synonyms(label: str) -> list[str]:
-    return [_plain(part) for part in label.split(",")]
 
 
 def class_indices(names: Sequence[str], labels: Sequence[str], classes: int) -> dict[str, int]:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def open_image(path: Path | str) -> "Image":
     """An image as a viewer shows it, in RGB: upright, with 8 bits a channel, and on white where it is transparent."""
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     try:
         with Image.open(path, formats=list(_formats().values())) as file:
@@ -23,7 +23,7 @@ def open_image(path: Path | str) -> "Image":
             if image.has_transparency_data:
                 image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
             return image.convert("RGB")
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise WeightportError(f"{path} is not an image in a known format. Use JPEG, PNG, WebP or the like.") from None
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         reason = error.strerror if isinstance(error, OSError) and error.strerror else error
