@@ -86,7 +86,7 @@ def constant(value: Any, name: str | None = None, frame: Frame | None = None) ->
     return apply(ops.Parameter(array.shape), name=name or "constant", frame=frame, weights=weights, trainable=False)
 
 
-def _needed(outputs: Sequence[Tensor]) -> set[Tensor]:
+def needed(outputs: Sequence[Tensor]) -> set[Tensor]:
     found, pending = set(outputs), list(outputs)
     while pending:
         fresh = set(pending.pop().inputs) - found
@@ -97,7 +97,7 @@ def _needed(outputs: Sequence[Tensor]) -> set[Tensor]:
 
 def collect(name: str, outputs: Sequence[Tensor], inputs: Sequence[Tensor] | None = None) -> Model:
     """The model that computes `outputs`, with its nodes in the order in which they were made."""
-    tensors = sorted(_needed([*outputs, *(inputs or ())]), key=lambda tensor: tensor.time)
+    tensors = sorted(needed([*outputs, *(inputs or ())]), key=lambda tensor: tensor.time)
     check_limit("The number of layers", len(tensors), MAX_NODES)
     found = [tensor for tensor in tensors if isinstance(tensor.op, ops.Input)]
     inputs = found if inputs is None else inputs
