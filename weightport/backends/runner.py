@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from weightport.errors import WeightportError
 from weightport.ir.weights import Array
 
 Device = Literal["cpu", "cuda"]
@@ -14,6 +15,10 @@ Precision = Literal["float32", "float64"]
 
 # These hide differences in their input, so an output that one of them gave is compared before it as well.
 SQUASHES = ("softmax", "log_softmax", "sigmoid")
+
+
+class DeviceError(WeightportError):
+    """The device that was asked for is not there. That says nothing of the model."""
 
 
 class Tap(NamedTuple):

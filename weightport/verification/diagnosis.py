@@ -6,6 +6,8 @@ from weightport.verification.report import FLOAT32_LIMIT, Comparison, Difference
 
 # With this much dependence on the input, a fault of 1% in that part of a tensor still reaches the limit.
 LEAST_SPREAD = 100 * FLOAT32_LIMIT
+_ONE_LAYER = 5e-7  # about the rounding error of one convolution in float32
+_JUMP = 5
 
 
 def first_divergence(graph: Graph, comparison: Comparison) -> Divergence | None:
@@ -21,6 +23,16 @@ def first_divergence(graph: Graph, comparison: Comparison) -> Divergence | None:
             pending += (new := [given for given in graph[name].inputs if given not in visited])
             visited.update(new)
     return Divergence(layer, max(nearest, key=lambda found: found.error, default=None))
+
+
+def has_jump(comparison: Comparison) -> bool:
+    """Whether the error leaps at some layer. Rounding mostly creeps, so this may be a fault below the limit."""
+    reached = _ONE_LAYER
+    for layer in comparison.layers:
+        if layer.error > _JUMP * reached:
+            return True
+        reached = max(reached, layer.error)
+    return False
 
 
 def flat_outputs(graph: Graph, comparison: Comparison) -> list[str]:

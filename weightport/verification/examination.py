@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from weightport import progress
-from weightport.backends.runner import Device, Result
+from weightport.backends.runner import Result
 from weightport.errors import WeightportError
 from weightport.ir.weights import Array, Weight
 from weightport.verification.comparison import Pair, SideFailure, Trial, merge
-from weightport.verification.diagnosis import first_divergence, flat_outputs, unproven_outputs
+from weightport.verification.diagnosis import first_divergence, flat_outputs, has_jump, unproven_outputs
 from weightport.verification.inputs import Batch, Inputs
 from weightport.verification.measure import NOT_FINITE_IN_SOURCE
 from weightport.verification.report import FLOAT32_LIMIT, Agreement, Cause, Comparison, Party, Report
@@ -30,7 +30,6 @@ class Plan:
     weights: Mapping[str, Weight] | None = None
     images: Path | None = None
     batches: Sequence[Batch] = ()
-    device: Device | None = None
 
 
 def examine(pair: Pair, inputs: Inputs, plan: Plan) -> Report:
@@ -104,7 +103,7 @@ class _Examination:
         trial = self.pair.run(batch, "float32", layers)
         self.results = trial.results
         for side, result in zip(self.pair.sides, trial.results, strict=True):
-            if self.plan.device == "cuda" and not result.engine.device.startswith("cuda"):
+            if side.device == "cuda" and not result.engine.device.startswith("cuda"):
                 raise WeightportError(f"{side.origin} ran on {result.engine.device}, not on a GPU. Use --device cpu.")
         return trial
 
@@ -115,7 +114,7 @@ class _Examination:
         trials = [(batch, self._trial(batch, plan.thorough)) for batch in batches]
         # Inputs of our own making may lie outside what the source can take. That is no fault of the conversion.
         self.tried = [(batch, trial.comparison) for batch, trial in trials if plan.batches or _is_finite(trial)]
-        for batch in () if plan.batches else self.inputs.rescaled():
+        for batch in self.inputs.rescaled():
             if self.tried and not (self.float32.agrees and flat_outputs(self.graph, self.float32)):
                 break
             if _is_finite(trial := self._trial(batch, plan.thorough)):
@@ -148,13 +147,14 @@ class _Examination:
 
     def _judge(self) -> Report:
         float32, float64, obstacle = self.float32, None, ""
-        if batches := [batch for batch, found in self.tried if self.plan.float64 or not found.agrees]:
+        wanted = self.plan.float64
+        if batches := [batch for batch, found in self.tried if wanted or not found.agrees or has_jump(found)]:
             progress.step("Comparing in float64")
             try:
                 float64 = merge(self.graph, (self.pair.run(b, "float64", layers=True).comparison for b in batches))
             except SideFailure as failure:
                 obstacle = f"{failure.side.origin} does not run in float64: {_brief(failure)}"
-                if float32.agrees:
+                if float32.agrees and wanted:
                     raise WeightportError(f"{obstacle}\nLeave out --float64, or try KERAS_BACKEND=torch.") from None
             else:
                 for reason in dict.fromkeys(self.pair.rounded.values()):
@@ -176,8 +176,6 @@ class _Examination:
                 f"the models agree ({measured}), but that proves nothing, as {' and '.join(map(repr, unproven))} "
                 "barely depends on the input. Are the weights trained?"
             )
-            if any(len(batch.arrays[0]) < 2 for batch in self.plan.batches):
-                text = f"the models agree ({measured}), but one sample cannot show that they depend on the input."
             return replace(self._report(None, "flat", text), float64=float64)
         if flat_outputs(self.graph, float32):
             self.notes.append("An output barely depends on the input, so the proof rests on the layers before it.")

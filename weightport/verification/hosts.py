@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-from weightport.backends.runner import Device, Runner
+from weightport.backends.runner import Device, DeviceError, Runner
 from weightport.errors import WeightportError
 from weightport.ir.model import Framework
 
@@ -45,6 +45,8 @@ class Local:
             try:
                 self._runner = self._runner or self._opener()
                 return getattr(self._runner, method)(*arguments)
+            except DeviceError:
+                raise
             except WeightportError as error:
                 raise ModelFailure(str(error)) from error
             except (Exception, SystemExit) as error:
@@ -120,6 +122,6 @@ class Worker:
             last = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
             reason = "it was killed, most likely for lack of memory" if status == -9 else "".join(last) or "no message"
             raise ModelFailure(f"its process ended with status {status}: {reason}") from None
-        if isinstance(answer, ModelFailure):
+        if isinstance(answer, Exception):
             raise answer
         return answer

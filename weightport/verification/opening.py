@@ -27,11 +27,17 @@ def open_folder(folder: Path, device: Device | None) -> Runner:
     return open_live(resolve(f"{folder.absolute() / 'model.py'}:load")(), device)
 
 
+def keras_package(source: Source) -> str:
+    """Keras 3 refuses or misreads many older files. Only old files state no version."""
+    version = source.keras_version
+    return "keras" if version and not version.startswith(("0.", "1.", "2.")) else "tf_keras"
+
+
 def open_file(source: Source, device: Device | None) -> Runner:
     from weightport.backends.keras import reference
 
     weights = Path(source.weights_file) if source.weights_file else None
-    model, loader = reference.open_file(reference.package_for(source.keras_version), Path(source.location), weights)
+    model, loader = reference.open_file(keras_package(source), Path(source.location), weights)
     return open_live(model, device, notes=(f"opened by {loader}",))
 
 

@@ -1,12 +1,11 @@
 """One side of a comparison, and where in it each node of the graph can be watched."""
 
-import importlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from weightport.backends.emitted import Emitted
-from weightport.backends.runner import Tap
+from weightport.backends import emitter
+from weightport.backends.runner import Device, Tap
 from weightport.ir import ops
 from weightport.ir.graph import Graph, Probe
 from weightport.ir.model import Framework, Model
@@ -31,6 +30,7 @@ class Side:
     origin: str
     framework: Framework
     host: Host
+    device: Device | None
     inputs: tuple[Ints, ...]
     outputs: tuple[Ints, ...]
     watches: Mapping[str, Watch]
@@ -60,9 +60,9 @@ def origins(graph: Graph) -> dict[str, Probe]:
     return {node.name: node.origin for node in graph.nodes if node.origin}
 
 
-def emitted_for(model: Model, framework: Framework) -> Emitted:
-    emitted: Emitted = importlib.import_module(f"weightport.backends.{framework}.emit").emit(model)
-    return emitted
+def to_ir(graph: Graph, names: Sequence[str], layouts: tuple[Ints, ...]) -> tuple[Ints, ...]:
+    """A model's input or output layouts, written out where it has none."""
+    return layouts or tuple(identity(len(graph[name].shape)) for name in names)
 
 
 def is_spec(model: Model) -> bool:
@@ -71,8 +71,10 @@ def is_spec(model: Model) -> bool:
 
 
 def twin_framework(model: Model, target: Framework) -> Framework:
-    """The framework in which a spec is run as the source."""
-    return model.source.framework or ("keras" if target == "torch" else "torch")
+    """The framework in which a spec is run as the source. Without a stock class, only the other one can disagree."""
+    if model.source.stock and model.source.framework:
+        return model.source.framework
+    return "keras" if target == "torch" else "torch"
 
 
 def located(model: Model, target: Framework) -> Model:
@@ -94,7 +96,7 @@ def located(model: Model, target: Framework) -> Model:
         stored = {key: Weight(weight.shape, weight.array, places[key]) for key, weight in model.stored.items()}
     else:
         named = {key: Weight(weight.shape, weight.array, key) for key, weight in model.stored.items()}
-        twin = emitted_for(replace(model, stored=named), framework)
+        twin = emitter(framework).emit(replace(model, stored=named))
         probes, stored = twin.probes, dict(named)
         if model.source.stock:  # torchvision's layers with weights have the names of the nodes; the others need not
             probes = {node.name: Probe(node.name, 0, channels_last(len(node.shape))) for node in weighted}

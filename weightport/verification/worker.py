@@ -10,6 +10,7 @@ import sys
 import threading
 from typing import IO
 
+from weightport.backends.runner import DeviceError
 from weightport.verification.hosts import Local, ModelFailure
 
 
@@ -43,7 +44,7 @@ def main(framework: str) -> None:
             continue
         try:
             answer = host.ask(method, *arguments)()
-        except ModelFailure as failure:
+        except (ModelFailure, DeviceError) as failure:
             answer = failure
         pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
         answers.flush()

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from weightport.backends.runner import Device, Engine, Precision, torch_without_tf32
+from weightport.backends.runner import Device, DeviceError, Engine, Precision, torch_without_tf32
 from weightport.errors import WeightportError
 from weightport.ir.weights import Array
 
@@ -55,7 +55,7 @@ class _Keras:
 
     def check_device(self, device: Device | None) -> None:
         if device == "cuda" and not self.has_gpu():
-            raise WeightportError(
+            raise DeviceError(
                 f"Keras' backend, {self.backend} {self.library.__version__}, finds no CUDA device. Install its GPU "
                 "libraries, choose another backend with KERAS_BACKEND, or use --device cpu."
             )

@@ -16,11 +16,6 @@ from weightport.backends.keras.engines import override
 from weightport.errors import WeightportError
 
 
-def package_for(keras_version: str | None) -> str:
-    """Keras 3 refuses or misreads many older files. Only old files state no version."""
-    return "keras" if keras_version and not keras_version.startswith(("0.", "1.", "2.")) else "tf_keras"
-
-
 def _refuse_code(*args: Any, **kwargs: Any) -> NoReturn:
     raise WeightportError("the file holds compiled Python code, which is never run")
 

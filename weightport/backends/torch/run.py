@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 from weightport.backends.runner import (
     SQUASHES,
     Device,
+    DeviceError,
     Engine,
     Precision,
     Recorder,
@@ -19,7 +20,6 @@ from weightport.backends.runner import (
     Tap,
     torch_without_tf32,
 )
-from weightport.errors import WeightportError
 from weightport.ir.weights import Array
 
 _BatchNorm = nn.modules.batchnorm._BatchNorm
@@ -47,7 +47,7 @@ class _Squashes(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
 def check_device(device: Device | None) -> None:
     if device == "cuda" and not torch.cuda.is_available():
-        raise WeightportError(f"PyTorch {torch.__version__} finds no CUDA device. Use --device cpu.")
+        raise DeviceError(f"PyTorch {torch.__version__} finds no CUDA device. Use --device cpu.")
 
 
 class TorchRunner(Recorder):
