@@ -13,9 +13,10 @@ from weightport.ir.shapes import Shape
 
 # What emitted code calls by name, besides the framework and its own definitions.
 GLOBALS = {
-    "Path", "OrderedDict", "Image", "np", "build", "load", "preprocess",
+    "Path", "WEIGHTS", "OrderedDict", "Image", "np", "build", "load", "preprocess",
     "self", "super", "float", "range", "zip", "reversed", "max", "min", "int", "round", "len", "isinstance",
 }  # fmt: skip
+WEIGHTS_FILES = {"keras": "model.keras", "torch": "model.safetensors"}
 _FRAMEWORKS = {"keras": "Keras", "torch": "PyTorch"}
 
 
@@ -56,7 +57,9 @@ def assemble(
         needed, function = preprocess_source(model.preprocessing, framework)
         imports, parts = [*imports, *needed], [*parts, function]
     docstring = "\n\n".join(textwrap.fill(paragraph, WIDTH - 3) for paragraph in paragraphs)
-    return "\n\n\n".join([f'"""{docstring}\n"""\n\n{_imports(imports)}', *(p.strip("\n") for p in parts)]) + "\n"
+    weights = f'WEIGHTS = Path(__file__).with_name("{WEIGHTS_FILES[framework]}")'
+    head = "\n\n".join([f'"""{docstring}\n"""', _imports([*imports, "from pathlib import Path"]), weights])
+    return "\n\n\n".join([head, *(part.strip("\n") for part in parts)]) + "\n"
 
 
 def execute(source: str) -> dict[str, Any]:

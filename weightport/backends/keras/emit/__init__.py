@@ -8,8 +8,8 @@ import numpy as np
 from weightport.backends.emitted import Emitted
 from weightport.backends.keras.emit import functions
 from weightport.backends.keras.emit.archive import write_archive
-from weightport.backends.keras.emit.printing import WEIGHTS_FILE, module_parts
-from weightport.backends.source.module import assemble, execute
+from weightport.backends.keras.emit.printing import module_parts
+from weightport.backends.source.module import WEIGHTS_FILES, assemble, execute
 from weightport.errors import require
 from weightport.ir.graph import Graph
 from weightport.ir.model import Model
@@ -37,7 +37,9 @@ def emit(model: Model, inference: bool = False) -> Emitted:
         for position, weight in enumerate(operation.weights.values())
     }
     inputs, outputs = (tuple(identity(len(shape)) for shape in shapes) for shapes in (taken, given))
-    return Emitted(source, WEIGHTS_FILE, weights, partial(write_archive, program), program.probes, inputs, outputs)
+    return Emitted(
+        source, WEIGHTS_FILES["keras"], weights, partial(write_archive, program), program.probes, inputs, outputs
+    )
 
 
 def build(model: Model, inference: bool = False) -> Any:

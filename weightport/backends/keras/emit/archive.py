@@ -41,7 +41,7 @@ def _argument(argument: Any) -> Any:
 def _entry(operation: Operation) -> dict[str, Any]:
     kind, config = operation.kind, {"name": operation.name, **operation.config}
     if operation.is_layer:
-        config = {"dtype": "float32", **({} if kind == "InputLayer" else {"trainable": True}), **config}
+        config["dtype"] = "float32"
     # Left out, the layout would be the one in the reader's own keras.json.
     if any(part in kind for part in _SPATIAL) and kind not in _WITHOUT_FORMAT:
         config["data_format"] = "channels_last"

@@ -9,10 +9,9 @@ from weightport.backends.source.syntax import Routine
 from weightport.backends.source.variables import function_body
 
 RESERVED = {*GLOBALS, "keras", "layers", "ops", "name"}
-WEIGHTS_FILE = "model.keras"
 
-_LOADING = f'''
-def load(weights=Path(__file__).with_name("{WEIGHTS_FILE}")):
+_LOADING = '''
+def load(weights=WEIGHTS):
     """The network with its trained weights."""
     model = build()
     model.load_weights(weights)
@@ -31,7 +30,7 @@ def module_parts(root: Routine) -> tuple[list[str], list[str]]:
     _, body = function_body(whole.routine, taken, INDENT)
     parts.append("\n".join(["def build():", f'{INDENT}"""The network, with untrained weights."""', *body]))
     used = set(re.findall(r"(?<![\w.])(layers|ops|np)\.", "\n".join(parts)))
-    imports = ["from pathlib import Path", "import keras", *["import numpy as np"] * ("np" in used)]
+    imports = ["import keras", *["import numpy as np"] * ("np" in used)]
     if modules := sorted(used - {"np"}):
         imports.append(f"from keras import {', '.join(modules)}")
     return imports, [*parts, _LOADING]

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from weightport.backends.emitted import Emitted
-from weightport.backends.source.module import assemble, execute
+from weightport.backends.source.module import WEIGHTS_FILES, assemble, execute
 from weightport.backends.source.syntax import class_name
 from weightport.backends.torch.emit import modules
-from weightport.backends.torch.emit.printing import RESERVED, WEIGHTS_FILE, module_parts
+from weightport.backends.torch.emit.printing import RESERVED, module_parts
 from weightport.backends.torch.emit.weights import write_safetensors
 from weightport.errors import require
 from weightport.ir.model import Model
@@ -29,7 +29,7 @@ def emit(model: Model, inference: bool = False) -> Emitted:
     ]
     source = assemble(model, "torch", (taken, given), *module_parts(tree.routine, memory), inference)
     write = partial(write_safetensors, tree.weights)
-    return Emitted(source, WEIGHTS_FILE, tree.weights, write, tree.probes, layouts, tree.output_layouts)
+    return Emitted(source, WEIGHTS_FILES["torch"], tree.weights, write, tree.probes, layouts, tree.output_layouts)
 
 
 def build(model: Model, inference: bool = False) -> Any:

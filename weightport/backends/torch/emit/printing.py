@@ -11,7 +11,6 @@ from weightport.backends.source.variables import function_body
 from weightport.backends.torch.emit.helpers import HELPERS
 
 RESERVED = {*GLOBALS, *HELPERS, "torch", "nn", "load_file"}
-WEIGHTS_FILE = "model.safetensors"
 
 _LOADING = '''
 def build():
@@ -19,7 +18,7 @@ def build():
     return {name}(){memory}
 
 
-def load(weights=Path(__file__).with_name("{file}")):
+def load(weights=WEIGHTS):
     """The network with its trained weights, ready for inference."""
     model = build()
     model.load_state_dict(load_file(weights))
@@ -62,8 +61,8 @@ def module_parts(root: Routine, channels_last_memory: bool) -> tuple[list[str], 
     memory = ".to(memory_format=torch.channels_last)" * channels_last_memory
     code = "\n".join(classes)
     parts = [source for name, source in HELPERS.items() if re.search(rf"(?<![\w.]){name}\(", code)]
-    parts += [*classes, _LOADING.format(name=root.kind, memory=memory, file=WEIGHTS_FILE)]
-    imports = ["from pathlib import Path", "from safetensors.torch import load_file", "from torch import nn"]
+    parts += [*classes, _LOADING.format(name=root.kind, memory=memory)]
+    imports = ["from safetensors.torch import load_file", "from torch import nn"]
     imports += ["import torch"] * any(re.search(r"(?<![\w.])torch\.", part) for part in parts)
     imports += ["from collections import OrderedDict"] * bool(re.search(r"\bOrderedDict\(", code))
     return imports, parts

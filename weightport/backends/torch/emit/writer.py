@@ -26,7 +26,7 @@ from weightport.ir.shapes import Ints, Shape, channels_first, identity, permute
 from weightport.ir.weights import Weight
 
 # The public attributes of nn.Module, which a layer must not hide.
-_TAKEN = """
+TAKEN = """
     T_destination add_module apply bfloat16 buffers call_super_init children compile cpu cuda double dump_patches eval
     extra_repr float forward get_buffer get_extra_state get_parameter get_submodule half ipu load_state_dict modules
     mtia named_buffers named_children named_modules named_parameters parameters register_backward_hook register_buffer
@@ -84,7 +84,7 @@ class Writer:
         self.routine = Routine(kind)
         self.members: list[Member] = []
         self.makers: dict[Expression, tuple[Member, int]] = {}
-        self._names = Names(_TAKEN)
+        self._names = Names(TAKEN)
         self._tied: dict[str, list[Member]] = {}
 
     def apply(self, op: ops.Op, *inputs: Value) -> Value:
