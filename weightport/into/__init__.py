@@ -7,6 +7,7 @@ from typing import Any
 
 from weightport import progress
 from weightport.backends.emitted import Emitted
+from weightport.backends.variables import variables
 from weightport.errors import WeightportError
 from weightport.into import source, weights
 from weightport.into.absorb import absorb
@@ -61,7 +62,7 @@ def fit(model: Model, target: str, framework: Framework) -> Emitted:
     (ours, our_idle), (theirs, their_idle) = simplify(model.graph), simplify(opened.model.graph)
     only_ours, only_theirs = (_final_softmaxes(a) - _final_softmaxes(b) for a, b in ((ours, theirs), (theirs, ours)))
     ours, theirs = _before_softmax(ours, only_ours), _before_softmax(theirs, only_theirs)
-    saved = weights.variables(opened.live, framework)
+    saved = variables(opened.live, framework)
     try:
         pairs = match(ours, theirs)
         absorbed = absorb(ours, model.stored, theirs, pairs)

@@ -10,18 +10,7 @@ import numpy as np
 from weightport.into.absorb import Absorbed
 from weightport.into.match import Mismatch
 from weightport.into.target import Target
-from weightport.ir.model import Framework
 from weightport.ir.weights import Weight
-
-
-def variables(live: Any, framework: Framework) -> dict[str, Any]:
-    """A live model's saved tensors, named as in `Weight.origin`. A shared one has several names."""
-    if framework == "torch":
-        return dict(live.state_dict(keep_vars=True))
-    from weightport.backends.keras.run import KerasRunner
-
-    layers = {path: layer for path, layer in KerasRunner(live).paths.items() if not path.startswith("#")}
-    return {f"{path}:{i}": x for path, layer in layers.items() for i, x in enumerate(getattr(layer, "weights", ()))}
 
 
 def native(target: Target, saved: Mapping[str, Any], absorbed: Absorbed) -> dict[str, Weight]:

@@ -9,7 +9,7 @@ from threading import Thread
 
 from weightport.errors import WeightportError
 from weightport.ir.model import Source
-from weightport.sources.callables import file_of
+from weightport.sources.callables import file_of, is_location
 
 _BLOCK = 2**22
 
@@ -40,8 +40,8 @@ def existing(path: str | Path) -> Path:
 
 def files_of(source: Source) -> list[Path]:
     """The files and folders that a model was read from."""
-    found = [source.location if source.kind == "file" else file_of(source.location), source.weights_file]
-    return [Path(path) for path in dict.fromkeys(found) if path]
+    found = [file_of(source.location) if is_location(source.location) else source.location, source.weights_file]
+    return [Path(path) for path in dict.fromkeys(found) if path and Path(path).is_absolute()]
 
 
 def sha256(path: Path) -> str:

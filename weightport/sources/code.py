@@ -1,0 +1,119 @@
+"""Code as the source: a callable, a graph, or a live model of either framework."""
+
+import json
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from weightport.backends.variables import variables
+from weightport.errors import WeightportError
+from weightport.ir import Graph, Tensor, network
+from weightport.ir.model import Framework, Model
+from weightport.sources import callables
+from weightport.sources.request import Request
+
+
+def load_code(source: Any, request: Request) -> Model:
+    location = callables.absolute(source) if isinstance(source, str) else ""
+    if location:
+        _check_recordable(request.settings)
+        source = callables.resolve(location)
+        if isinstance(source, Graph):
+            return _spec(source, location, request)
+    elif isinstance(source, Graph | Tensor):
+        return _spec(network(source) if isinstance(source, Tensor) else source, location, request)
+    elif framework := callables.framework_of(source):
+        request.refuse("a model in memory, which is read as it is", "weights", "settings")
+        return _live(source, framework, location, request)
+    elif not callable(source):
+        raise WeightportError(
+            "A source is a name, a path, a graph, a Keras model, an nn.Module or a function that returns one, "
+            f"got {type(source).__name__}."
+        )
+    name = location or getattr(source, "__name__", "the function")
+    made = callables.call(source, request.settings, name)
+    if isinstance(made, Graph):
+        return _spec(source, location, request)
+    if framework := callables.framework_of(made):
+        return _live(made, framework, location, request)
+    remedy = "End it with network(...)" if isinstance(made, Tensor) else "Name another callable"
+    raise WeightportError(
+        f"{name} returns {type(made).__name__}, not a graph, a Keras model or an nn.Module. {remedy}."
+    )
+
+
+def _check_recordable(settings: dict[str, Any]) -> None:
+    try:
+        json.dumps(settings, allow_nan=False)
+    except (TypeError, ValueError):
+        raise WeightportError(
+            f"Settings are finite numbers, text, booleans, None and lists of these, got {settings}. "
+            "For others, write a function that passes them."
+        ) from None
+
+
+def _spec(definition: Any, location: str, request: Request) -> Model:
+    from weightport.sources.zoo import load_spec
+
+    model = load_spec(definition, *request.arguments)
+    return replace(model, source=replace(model.source, kind="spec", location=location))
+
+
+def _live(live: Any, framework: Framework, location: str, request: Request) -> Model:
+    request.expect(framework, location or f"The {type(live).__name__}")
+    if framework == "keras" and not live.built and request.input_shapes:
+        zeros = [np.zeros((1, *shape), np.float32) for shape in request.input_shapes]
+        # A subclassed model makes its weights when it is first called.
+        callables.call(lambda: live(zeros if len(zeros) > 1 else zeros[0]), {}, f"{live.name!r} on its input shape")
+    file = request.weights_file()
+    notes = _fill(live, framework, file) if file else ()
+    model = _read(live, framework, request)
+    if request.weights == "random" and request.with_weights:
+        from weightport.sources.random import calibrated
+
+        # They go into the source and are read back, so that verification still has the source itself to run.
+        _assign(live, framework, model, calibrated(replace(model, stored={}), framework))
+        model = _read(live, framework, request)
+    source = request.record(model.source, "callable" if location else "live", location, framework, file)
+    return replace(model, source=source, notes=(*model.notes, *notes), live=live)
+
+
+def _read(live: Any, framework: Framework, request: Request) -> Model:
+    if framework == "keras":
+        from weightport.backends.keras import read as keras
+
+        return keras.read_live(live, request.input_shapes)
+    from weightport.backends.torch import read as torch
+
+    return torch.read_live(live, request.input_shapes)
+
+
+def _fill(live: Any, framework: Framework, file: Path) -> tuple[str, ...]:
+    if framework == "torch":
+        from weightport.backends.torch.read import load_checkpoint
+
+        return load_checkpoint(live, file)
+    from weightport.backends.keras.read import weight_shapes
+    from weightport.backends.keras.reference import load_weights
+
+    weight_shapes(file)  # our reader refuses what Keras' would follow out of the file
+    with callables.users_code(f"Loading {file} into {live.name!r}"):
+        load_weights(live, file)
+    return ()
+
+
+def _assign(live: Any, framework: Framework, read: Model, wanted: Model) -> None:
+    """Set each tensor that was read as one whole weight."""
+    saved = variables(live, framework)
+    for key, weight in read.stored.items():
+        variable = saved.get(weight.origin or "")
+        if variable is None or math.prod(variable.shape) != math.prod(weight.shape):
+            continue
+        values = weight.unarrange(tuple(variable.shape), wanted.weights[key])
+        if framework == "keras":
+            variable.assign(values)
+        else:
+            variable.data.copy_(variable.new_tensor(values))

@@ -1,0 +1,67 @@
+"""How the user wants a source read."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from weightport.errors import WeightportError
+from weightport.ir.model import Framework, Source
+from weightport.ir.shapes import Ints
+
+_OPTIONS = {"weights": "--weights", "settings": "--set", "input_shapes": "--input-shape"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """`weights` is `imagenet`, `random`, `hf:OWNER/NAME` or the absolute path of a file that exists."""
+
+    framework: Framework | None
+    weights: str | None
+    settings: dict[str, Any]
+    input_shapes: tuple[Ints, ...]
+    with_weights: bool
+
+    @property
+    def arguments(self) -> tuple[Framework | None, str | None, dict[str, Any], tuple[Ints, ...], bool]:
+        return self.framework, self.weights, self.settings, self.input_shapes, self.with_weights
+
+    def refuse(self, what: str, *options: Literal["weights", "settings", "input_shapes"]) -> None:
+        """An option that would have no effect is a mistake."""
+        for option in options:
+            if getattr(self, option):
+                raise WeightportError(f"{_OPTIONS[option]} does not apply to {what}. Leave it out.")
+
+    def expect(self, framework: Framework, what: str) -> None:
+        if self.framework not in (None, framework):
+            raise WeightportError(f"{what} is a {framework} model, not a {self.framework} one. Leave --from out.")
+
+    def weights_file(self) -> Path | None:
+        """The file of weights for a source that is not in the zoo, if one is wanted."""
+        if self.weights in (None, "random") or not self.with_weights:
+            return None
+        if self.weights == "imagenet":
+            raise WeightportError(
+                "--weights imagenet goes with a name from `weightport list`. Give a file or hf:OWNER/NAME, or let the "
+                "callable fetch its own, as in --set weights=DEFAULT."
+            )
+        return Path(self.weights)
+
+    def record(
+        self,
+        read: Source,
+        kind: Literal["file", "callable", "live"],
+        location: str,
+        framework: Framework,
+        file: Path | None,
+    ) -> Source:
+        """What a reader noted of a source, completed with how it was asked for."""
+        return replace(
+            read,
+            kind=kind,
+            location=location,
+            framework=framework,
+            weights=self.weights,
+            weights_file=file and str(file),
+            settings=self.settings,
+            input_shapes=self.input_shapes,
+        )
