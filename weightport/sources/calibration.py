@@ -48,7 +48,7 @@ def _statistics(rng: np.random.Generator, x: Array, axis: int) -> tuple[Array, A
     return mean.astype(np.float32), (variance * rng.uniform(0.8, 1.2, len(variance))).astype(np.float32)
 
 
-def _array(tensor: Any) -> Array:
+def to_array(tensor: Any) -> Array:
     return np.asarray(tensor.detach().cpu().float() if hasattr(tensor, "detach") else tensor, dtype=np.float32)
 
 
@@ -64,13 +64,13 @@ def calibrate_torch(module: Any, *shapes: Shape, seed: int = 0) -> Any:
         if layer not in pending:
             return y
         pending.remove(layer)
-        layer.weight.mul_(_gain(_array(y)))
+        layer.weight.mul_(_gain(to_array(y)))
         return layer.forward(*inputs)
 
     def measure(layer: Any, inputs: Any) -> None:
         if layer in pending:
             pending.remove(layer)
-            mean, variance = _statistics(rng, _array(inputs[0]), 1)
+            mean, variance = _statistics(rng, to_array(inputs[0]), 1)
             layer.running_mean.copy_(torch.from_numpy(mean))
             layer.running_var.copy_(torch.from_numpy(variance))
 
@@ -110,10 +110,10 @@ def _keras_call(layer: Any, rng: np.random.Generator) -> Callable[..., Any]:
         del vars(layer)["call"]
         if "kernel" in own:
             activation, layer.activation = layer.activation, None
-            own["kernel"].assign(own["kernel"] * _gain(_array(layer.call(x, *args, **kwargs))))
+            own["kernel"].assign(own["kernel"] * _gain(to_array(layer.call(x, *args, **kwargs))))
             layer.activation = activation
         else:
-            mean, variance = _statistics(rng, _array(x), int(np.ravel(layer.axis)[0]))
+            mean, variance = _statistics(rng, to_array(x), int(np.ravel(layer.axis)[0]))
             own["moving_mean"].assign(mean)
             own["moving_variance"].assign(variance)
         return layer.call(x, *args, **kwargs)

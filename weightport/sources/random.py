@@ -1,0 +1,38 @@
+"""`--weights random`: seeded weights, fitted by running the emitted model until its outputs depend on its inputs."""
+
+import importlib.util
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from weightport import progress
+from weightport.backends import emitter
+from weightport.errors import require
+from weightport.ir.model import Framework, Model
+from weightport.ir.shapes import permute
+from weightport.ir.weights import Weight
+from weightport.sources.calibration import calibrate_keras, calibrate_torch, to_array
+
+
+def calibrated(model: Model, framework: Framework | None = None) -> Model:
+    """A model with new weights. By default PyTorch fits them, which starts sooner, or else Keras."""
+    if framework is None:
+        framework = "keras" if not importlib.util.find_spec("torch") and importlib.util.find_spec("keras") else "torch"
+    require(framework, "--weights random")
+    progress.step("Calibrating random weights")
+    graph, shapes = model.graph, model.graph.weight_shapes
+    blank = replace(model, stored={key: Weight(shape, partial(np.zeros, shape), key) for key, shape in shapes.items()})
+    emitted, live = emitter(framework).emit(blank), emitter(framework).build(replace(model, stored={}))
+    if framework == "torch":
+        inputs = zip(graph.inputs, emitted.input_layouts, strict=True)
+        values = calibrate_torch(live, *(permute(graph[name].shape, order)[1:] for name, order in inputs)).state_dict()
+    else:
+        layers = calibrate_keras(live).layers
+        values = {f"{layer.name}:{i}": variable.value for layer in layers for i, variable in enumerate(layer.weights)}
+    stored = {
+        key: Weight(shapes[key], partial(weight.unarrange, shapes[key], to_array(values[name])))
+        for name, weight in emitted.weights.items()
+        if (key := weight.origin)
+    }
+    return replace(model, stored=stored)
