@@ -32,7 +32,7 @@ class Model(ir.Model):
         return emitter("keras").build(self)
 
     def __repr__(self) -> str:
-        return f"<weightport.Model {self.graph.name!r}: {len(self.graph.nodes)} nodes, {self.graph.parameters:,} parameters>"
+        return f"<Model of {self.graph!r}>"
 
 
 def load(

@@ -3,15 +3,11 @@
 import operator
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
 from typing import Any, Literal
 
 from weightport.errors import WeightportError
-from weightport.ir.graph import Graph
 from weightport.ir.model import Framework, Model, Source
 from weightport.ir.shapes import Ints
-from weightport.ir.tensor import Tensor
 from weightport.sources import callables, files
 from weightport.sources.request import Request
 
