@@ -85,7 +85,9 @@ class Call:
         self.context.remarks.append((tensor, text))
 
     def arranged(self, x: View, order: Ints) -> View:
-        return views.arranged(self.apply, x, order)
+        if order not in x.forms:
+            x.forms[order] = views.arranged(self.apply, x, order)
+        return x.forms[order]
 
     def plain(self, x: View) -> View:
         """With one axis for each dimension, in whatever order needs least work."""

@@ -23,12 +23,7 @@ def _dims(x: View, dim: Any) -> set[int]:
 def _reduced(call: Call, x: View, kind: Any, dim: Any, keepdim: bool) -> View:
     dims = _dims(x, dim)
     refuse_unless(x.batch_dim not in dims, "works across the samples of a batch")
-    # Dimensions that were merged only to be reduced, as in x.flatten(2).mean(2), need no reshape.
-    kept = x.regrouped(
-        tuple(g for d, group in enumerate(x.axes) for g in ([(a,) for a in group] if d in dims else [group]))
-    )
-    if not kept.is_plain or not all(x.axes):
-        x = call.plain(x)
+    x = call.plain(x)
     axes = sorted(axis for d in dims for axis in x.axes[d])
     tensor = call.apply(ops.Reduce(kind, tuple(axes), keepdim), x.tensor)
     if keepdim:

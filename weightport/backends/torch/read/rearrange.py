@@ -35,7 +35,9 @@ def _reshape(
     if isinstance(x, Static):
         return x.reshaped(call.shape)
     y = call.reshaped(x, call.shape)
-    return call.plain(y) if y.rank == 2 and y.axes[0] == (0,) else y  # a flatten stays where its author put it
+    # A flatten or a shuffle is carried out where its author put it. What is merged with the batch is often split again.
+    merges = any(len(group) > 1 for group in y.axes) or (y.rank == 2 and x.rank > 2)
+    return call.plain(y) if merges and y.axes[y.batch_dim] == (0,) else y
 
 
 def permutation_of(call: Call) -> Ints:

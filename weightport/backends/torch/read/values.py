@@ -54,6 +54,7 @@ class View:
     axes: tuple[Ints, ...]
     batch: int
     narrow: "View | None" = None
+    forms: dict[Ints, "View"] = field(default_factory=dict, compare=False)  # arrangements made so far, by order
 
     @staticmethod
     def of(tensor: Tensor, order: Ints, batch: int) -> "View":

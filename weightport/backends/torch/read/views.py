@@ -12,6 +12,7 @@ from weightport.backends.torch.read.values import BATCH, View, batch_dim, refuse
 from weightport.ir import ops
 from weightport.ir.shapes import Ints, channels_last, identity, permute
 from weightport.ir.tensor import Tensor
+from weightport.ir.tensor import apply as make
 
 Apply = Callable[[ops.Op, Tensor], Tensor]
 
@@ -65,7 +66,18 @@ def _without_kept_axes(tensor: Tensor, sizes: Ints) -> Tensor | None:
         return None
     op = replace(tensor.op, keepdims=False)
     shape = op.infer(tensor.inputs[0].shape)
-    return replace(tensor, op=op, shape=shape, origin=None) if shape[1:] == sizes else None
+    return _remade(tensor, op) if shape[1:] == sizes else None
+
+
+def _remade(tensor: Tensor, op: ops.Op) -> Tensor:
+    return make(op, *tensor.inputs, name=tensor.name, frame=tensor.frame)
+
+
+def _transpose(apply: Apply, tensor: Tensor, permutation: Ints) -> Tensor:
+    if not isinstance(tensor.op, ops.Einsum):
+        return apply(ops.Transpose(permutation), tensor)
+    operands, _, result = tensor.op.equation.partition("->")
+    return _remade(tensor, ops.Einsum(f"{operands}->{''.join(permute(result, permutation))}"))
 
 
 def arranged(apply: Apply, x: View, order: Ints) -> View:
@@ -79,7 +91,7 @@ def arranged(apply: Apply, x: View, order: Ints) -> View:
     if same_batch and len(sizes) == 1 and len(tensor.shape) > 2:
         tensor = _without_kept_axes(tensor, sizes) or apply(ops.Flatten(permutation[1:]), tensor)
     elif sequence != sorted(sequence):
-        tensor = apply(ops.Transpose(permutation), tensor)
+        tensor = _transpose(apply, tensor, permutation)
     return View.of(_reshape(apply, tensor, sizes, same_batch), order, batch)
 
 
