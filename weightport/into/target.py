@@ -58,7 +58,9 @@ def _read(live: Any, framework: Framework, source: Graph, location: str) -> Mode
     if framework == "keras":
         from weightport.backends.keras import read as keras
 
-        return keras.read_live(live, tuple(known(shape[1:]) for shape in shapes) if fixed else ())
+        declared = getattr(live, "inputs", None)  # a subclassed model has none
+        free = not declared or any(None in x.shape[1:] for x in declared)
+        return keras.read_live(live, tuple(known(shape[1:]) for shape in shapes) if fixed and free else ())
     if not fixed:
         raise WeightportError(f"{location} is compared with the source at one input size. Give it with --input-shape.")
     from weightport.backends.torch import read as torch
