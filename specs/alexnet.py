@@ -39,7 +39,8 @@ def alexnet(input_shape: Shape = (224, 224, 3), classes: int = 1000, include_top
     )
     hidden = dropout(0.5) | linear(4096) | relu
     classifier = numbered(hidden, hidden, linear(classes), name="classifier")
-    return ir.network(x | ir.adaptive_avg_pool2d(6, name="avgpool") | flatten() | classifier if include_top else x)
+    top = ir.adaptive_avg_pool2d(6, name="avgpool") | flatten(channel_major=True) | classifier
+    return ir.network(x | top if include_top else x)
 
 
 def alexnet_flowers(input_shape: Shape = (224, 224, 3), classes: int = 17, include_top: bool = True) -> Graph:

@@ -47,8 +47,8 @@ def inception(x: Tensor, f: GoogLeNet, one: int, to3: int, three: int, to5: int,
 @block
 def auxiliary_head(x: Tensor, f: GoogLeNet, classes: int) -> Tensor:
     x = x | (ir.avg_pool2d(5, 3, "valid") if f.paper else ir.adaptive_avg_pool2d(4))
-    x = x | conv_unit(f, 1, 128, name="conv") | ir.fully_connected(1024, name="fc1") | relu
-    return x | dropout(0.7) | linear(classes, name="fc2") | f.output
+    x = x | conv_unit(f, 1, 128, name="conv") | ir.flatten(channel_major=not f.paper)
+    return x | linear(1024, name="fc1") | relu | dropout(0.7) | linear(classes, name="fc2") | f.output
 
 
 def googlenet(

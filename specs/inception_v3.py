@@ -37,7 +37,8 @@ def pooled(x: Tensor, f: Inception, width: int) -> Tensor:
 
 
 def forked(x: Tensor, f: Inception, name: str) -> Tensor:
-    return concatenate([branch(x, f, f"{name}a", [1, 3, 384, 384]), branch(x, f, f"{name}b", [3, 1, 384, 384])])
+    halves = [branch(x, f, f"{name}a", [1, 3, 384, 384]), branch(x, f, f"{name}b", [3, 1, 384, 384])]
+    return concatenate(halves, name=name)
 
 
 @block

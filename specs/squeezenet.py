@@ -28,6 +28,5 @@ def squeezenet(
     widths = enumerate((16, 16, 32, 32, 48, 48, 64, 64), 1)
     fires = [fire(width) | (pool if i in pooled else nothing) for i, width in widths]
     x = x | numbered(conv2d([size, size, channels(x), stem], 2, "valid"), relu, pool, *fires, name="features")
-    average = ir.global_avg_pool2d(keepdims=True)
-    top = numbered(dropout(0.5), conv2d([1, 1, 512, classes]), relu, average, name="classifier") | ir.flatten()
+    top = numbered(dropout(0.5), conv2d([1, 1, 512, classes]), relu, name="classifier") | ir.global_avg_pool2d()
     return ir.network(x | top if include_top else x)

@@ -1,6 +1,6 @@
 """VGG (Simonyan and Zisserman 2015): stacks of 3×3 convolutions, each stack ending in a pool."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from weightport import ir
 from weightport.ir import Graph, Layer, conv2d, dropout, flatten, linear, max_pool2d, numbered
@@ -9,6 +9,8 @@ from weightport.ir.shapes import Shape
 from .parts import Flavour, channels, nothing, relu
 
 DEPTHS = {16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
+PIXEL_BY_PIXEL = flatten()
+CHANNEL_BY_CHANNEL = ir.adaptive_avg_pool2d(7, name="avgpool") | flatten(channel_major=True)
 
 
 @dataclass(frozen=True)
@@ -16,13 +18,13 @@ class VGG(Flavour):
     padding: str = "same"
     norm_convs: bool = False
     norm_pools: bool = False
-    grid: Layer = nothing
+    flatten: Layer = PIXEL_BY_PIXEL
     dropout: Layer = nothing
 
 
 KERAS = VGG()
-TORCH = VGG(1e-5, 0.9, output=nothing, grid=ir.adaptive_avg_pool2d(7, name="avgpool"), dropout=dropout(0.5))
-TORCH_BN = VGG(1e-5, 0.9, output=nothing, norm_convs=True, grid=TORCH.grid, dropout=TORCH.dropout)
+TORCH = VGG(epsilon=1e-5, momentum=0.9, output=nothing, flatten=CHANNEL_BY_CHANNEL, dropout=dropout(0.5))
+TORCH_BN = replace(TORCH, norm_convs=True)
 FLOWERS = VGG(padding="valid", norm_pools=True, dropout=dropout(0.5))
 
 
@@ -40,7 +42,7 @@ def vgg(f: VGG, depth: int, input_shape: Shape = (224, 224, 3), classes: int = 1
     x = ir.input(input_shape)
     x = x | numbered(stacks(f, channels(x), DEPTHS[depth]), name="features")
     hidden = linear(4096) | relu | f.dropout
-    top = f.grid | flatten() | numbered(hidden, hidden, linear(classes), name="classifier") | f.output
+    top = f.flatten | numbered(hidden, hidden, linear(classes), name="classifier") | f.output
     return ir.network(x | top if include_top else x)
 
 

@@ -7,8 +7,10 @@ from typing import Literal
 
 from weightport.ir.model import Framework, Preprocessing
 
-# The divisor, mean and deviation of each way to scale pixels, under the names that Keras gives them.
+# The divisor, mean and deviation of each way to scale pixels. The last three have Keras' names.
 SCALINGS: dict[str, tuple[float, tuple[float, ...], tuple[float, ...]]] = {
+    "unit": (255.0, (0.0,), (1.0,)),
+    "raw": (1.0, (0.0,), (1.0,)),
     "tf": (127.5, (1.0,), (1.0,)),
     "torch": (255.0, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
     "caffe": (1.0, (103.939, 116.779, 123.68), (1.0,)),

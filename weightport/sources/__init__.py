@@ -74,7 +74,7 @@ def load_source(
         if (kind := _kind(source)) == "zoo":
             from weightport.sources.zoo import load_network
 
-            return load_network(source.lower(), *request.arguments)
+            return load_network(source.lower(), request)
         if kind == "file":
             from weightport.sources.saved import load_file
 

@@ -56,10 +56,9 @@ def _check_recordable(settings: dict[str, Any]) -> None:
 
 
 def _spec(definition: Any, location: str, request: Request) -> Model:
-    from weightport.sources.zoo import load_spec
+    from weightport.sources.spec import load_spec
 
-    model = load_spec(definition, *request.arguments)
-    return replace(model, source=replace(model.source, kind="spec", location=location))
+    return load_spec(definition, location, request)
 
 
 def _live(live: Any, framework: Framework, location: str, request: Request) -> Model:

@@ -1,17 +1,19 @@
 """A weights file of either framework, put onto a spec's graph."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-from weightport.backends.flatten import absorb
 from weightport.backends.torch import read as torch_files
 from weightport.backends.torch.read.keys import COUNTER
 from weightport.errors import WeightportError
 from weightport.ir import ops
 from weightport.ir.graph import Graph
 from weightport.ir.model import Framework, Model
-from weightport.ir.shapes import Ints, channels_first, identity
+from weightport.ir.shapes import Ints
+from weightport.sources.settings import Build, Settings, shown_by
 
 
 @dataclass(frozen=True)
@@ -32,41 +34,54 @@ class WeightsFile:
             "(.keras, .weights.h5, .h5) or a PyTorch checkpoint (.safetensors, .pth)."
         )
 
-    def shapes(self, droppable: Sequence[str] = ()) -> list[Ints]:
-        if self.framework == "keras":
-            from weightport.backends.keras.read import weight_shapes
-
-            return [tuple(shape) for layer in weight_shapes(self.path) for shape in layer]
-        left_out, saved = {COUNTER, *droppable}, torch_files.read_checkpoint(self.path)
-        return [weight.shape for key, weight in saved.items() if left_out.isdisjoint(key.split("."))]
-
-    def onto(self, graph: Graph, droppable: Sequence[str], stock: bool) -> Model:
-        """A `stock` class fixes the names and the order of its layers. Any other file was saved by its author's."""
-        model = Model(flattening_as(graph, self.framework))
+    @cached_property
+    def _shapes(self) -> list[tuple[list[str], Ints]]:
+        """The shape of each tensor, with the parts of its name where files have names to go by."""
         if self.framework == "torch":
-            return torch_files.read_weights(model, self.path, droppable, any_names=not stock)
+            return [(key.split("."), weight.shape) for key, weight in torch_files.read_checkpoint(self.path).items()]
+        from weightport.backends.keras.read import weight_shapes
+
+        return [([], tuple(shape)) for layer in weight_shapes(self.path) for shape in layer]
+
+    def shows(self, build: Build, unset: Settings, droppable: Sequence[str], stock: bool) -> Settings | None:
+        """The changes to the settings left `unset` under which a spec has this file's tensors, if there are any."""
+        keys = {"classes", "num_classes"}
+        if self.framework == "keras":  # in a state dict, a missing classifier is a fault
+            keys.add("include_top")
+        if not stock:  # a stock class's heads are dropped unless they are asked for
+            keys.add("aux")
+        shapes = [shape for parts, shape in self._shapes if {COUNTER, *droppable}.isdisjoint(parts)]
+        return shown_by(shapes, build, {key: value for key, value in unset.items() if key in keys})
+
+    def fitted(
+        self, build: Build, unset: Settings, droppable: Sequence[str] = (), stock: bool = False
+    ) -> tuple[Model, Settings]:
+        """A spec with these weights, and the settings that it took from them.
+
+        A `stock` class fixes the names and the order of its layers. Any other file follows its author's own model.
+        """
+        graph = build({})
+        try:
+            return self._onto(graph, droppable, stock), {}
+        except WeightportError:
+            if not (shown := self.shows(build, unset, droppable, stock)):
+                raise
+        model = self._onto(build(shown), droppable, stock)
+        note = f"Took {' and '.join(f'{key}={str(value).lower()}' for key, value in shown.items())} from the file."
+        return replace(model, notes=(note, *model.notes)), shown
+
+    def _onto(self, graph: Graph, droppable: Sequence[str], stock: bool) -> Model:
+        if self.framework == "torch":
+            return torch_files.read_weights(Model(graph), self.path, droppable, any_names=not stock)
         from weightport.backends.keras.read import read_weights
 
         try:
-            return read_weights(model, self.path)
-        except WeightportError as error:
-            if stock:
-                raise
-            try:
-                return read_weights(Model(_sums_reversed(model.graph)), self.path)
-            except WeightportError:
-                raise error from None
-
-
-def flattening_as(graph: Graph, framework: Framework) -> Graph:
-    """A graph whose dense layers take their features in a framework's order, as the weights in its files do."""
-    nodes = list(graph.nodes)
-    for position, node in enumerate(nodes):
-        if isinstance(node.op, ops.Flatten):
-            order = (channels_first if framework == "torch" else identity)(len(node.op.order) + 1)[1:]
-            if absorb(graph, node, order, {}) is not None:
-                nodes[position] = replace(node, op=ops.Flatten(order))
-    return replace(graph, nodes=tuple(nodes))
+            return read_weights(Model(graph), self.path)
+        except WeightportError:
+            if not stock:
+                with suppress(WeightportError):
+                    return read_weights(Model(_sums_reversed(graph)), self.path)
+            raise
 
 
 def _sums_reversed(graph: Graph) -> Graph:

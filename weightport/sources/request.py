@@ -21,10 +21,6 @@ class Request:
     input_shapes: tuple[Ints, ...]
     with_weights: bool
 
-    @property
-    def arguments(self) -> tuple[Framework | None, str | None, dict[str, Any], tuple[Ints, ...], bool]:
-        return self.framework, self.weights, self.settings, self.input_shapes, self.with_weights
-
     def refuse(self, what: str, *options: Literal["weights", "settings", "input_shapes"]) -> None:
         """An option that would have no effect is a mistake."""
         for option in options:

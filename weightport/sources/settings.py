@@ -26,8 +26,8 @@ def _is_size(value: Any) -> bool:
     return type(value) is int and value > 0
 
 
-def checked(name: str, given: Mapping[str, Any], known: Settings) -> Settings:
-    """The settings of a network of the zoo, which are all switches, counts or the input's shape."""
+def check(name: str, given: Mapping[str, Any], known: Settings) -> None:
+    """Refuse a wrong setting of a network of the zoo. They are all switches, counts or the input's shape."""
     for key, value in given.items():
         if key not in (*known, "input_size"):
             choices = ", ".join(sorted([*known, "input_size"]))
@@ -36,7 +36,6 @@ def checked(name: str, given: Mapping[str, Any], known: Settings) -> Settings:
             raise WeightportError(f"The setting {key} is true or false, got {value!r}.")
         if type(known.get(key)) is int and not _is_size(value):
             raise WeightportError(f"The setting {key} is a positive whole number, got {value!r}.")
-    return dict(given)
 
 
 def with_input_shape(given: Settings, known: Settings, shapes: Sequence[Ints]) -> Settings:

@@ -12,6 +12,7 @@ import numpy as np
 from weightport import progress
 from weightport.backends.runner import Result, Runner
 from weightport.backends.source.preprocess import preprocessor
+from weightport.checkpoints.published import SCALINGS
 from weightport.errors import WeightportError, require
 from weightport.ir import ops
 from weightport.ir.graph import Graph
@@ -22,15 +23,6 @@ from weightport.manifest import read_manifest
 from weightport.sources.callables import users_code
 from weightport.tasks.describe import sample_shape
 from weightport.tasks.images import open_image
-
-# The divisor, mean and standard deviation of the common conventions. The last three have Keras' names.
-SCALINGS: dict[str, tuple[float, tuple[float, ...], tuple[float, ...]]] = {
-    "unit": (255.0, (0.0,), (1.0,)),
-    "raw": (1.0, (0.0,), (1.0,)),
-    "tf": (127.5, (1.0,), (1.0,)),
-    "torch": (255.0, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
-    "caffe": (1.0, (103.939, 116.779, 123.68), (1.0,)),
-}
 
 
 @dataclass(frozen=True)

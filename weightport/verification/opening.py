@@ -51,8 +51,9 @@ def open_stock(source: Source, weights: Path, outputs: int, device: Device | Non
         load_weights(model, weights)
         return open_live(model, device, notes=("filled by its own load_weights",))
     from weightport.backends.torch.read import load_checkpoint
+    from weightport.sources.stock import droppable
     from weightport.specs import NETWORKS
 
-    notes = load_checkpoint(model, weights, NETWORKS[source.location].versions["torch"].optional)
+    notes = load_checkpoint(model, weights, droppable(NETWORKS[source.location].versions["torch"], source.settings))
     shared = "filled by a strict load_state_dict, after the step that unwraps and renames entries for both sides"
     return open_live(model, device, outputs, (shared, *notes))
