@@ -1,0 +1,153 @@
+"""HDF5 files as plain data: attributes, and tensors that are read when they are needed."""
+
+import io
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from weightport.errors import WeightportError
+from weightport.ir.weights import Array, Weight
+from weightport.limits import MAX_NODES, MAX_TENSOR_VALUES, check_limit
+
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
+MAX_COMPRESSION = 1100  # deflate cannot pack tighter, so a larger declared size is not backed by data
+_OWN_FILTERS = {1, 2, 3, 32000}  # gzip, shuffle, checksum and lzf; HDF5 would look for a plugin for any other
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+@dataclass(frozen=True)
+class Span:
+    """The bytes of one HDF5 file: a whole file, or a member of an archive. `keep` holds a temporary copy alive."""
+
+    shown: str
+    path: Path
+    start: int
+    size: int
+    stamp: tuple[int, int]
+    keep: object = field(default=None, compare=False)
+
+    @staticmethod
+    def of(path: Path, shown: str = "", start: int = 0, size: int | None = None, keep: object = None) -> "Span":
+        stamp = _stamp(path)
+        return Span(shown or str(path), path.absolute(), start, stamp[0] if size is None else size, stamp, keep)
+
+    def open(self) -> io.FileIO:
+        if not self.path.exists() or _stamp(self.path) != self.stamp:
+            raise WeightportError(f"{self.shown} has changed or gone since it was read. Load it again.")
+        return io.FileIO(self.path)
+
+
+class _Window(io.RawIOBase):
+    """A span as a file of its own. `ZipFile.open` would do, but before Python 3.12 it seeks by reading."""
+
+    def __init__(self, file: io.FileIO, span: Span) -> None:
+        self._file, self._span, self._position = file, span, 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._span.size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        self._file.seek(self._span.start + self._position)
+        count = self._file.readinto(memoryview(buffer)[: max(self._span.size - self._position, 0)]) or 0
+        self._position += count
+        return count
+
+
+def damaged(shown: str, reason: object) -> WeightportError:
+    return WeightportError(f"{shown} is damaged or incomplete: {reason}. Download or save it again.")
+
+
+@contextmanager
+def opened(span: Span) -> Iterator[Any]:
+    """The file's root group. Call `tensors` before looking anything up in it."""
+    import h5py
+
+    try:
+        with span.open() as raw, h5py.File(_Window(raw, span), "r") as file:
+            yield file
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError, OverflowError) as error:  # HDF5's, by h5py
+        raise damaged(span.shown, error) from None
+
+
+def tensors(file: Any, span: Span) -> dict[str, Weight]:
+    """Every dataset by its path. The file is refused if anything in it points elsewhere."""
+    from h5py import h5d, h5l, h5o
+
+    links: list[tuple[bytes, int]] = []
+    file.id.links.visit(lambda name, info: links.append((name, info.type)), info=True)
+    check_limit(f"The number of entries in {span.shown}", len(links), 20 * MAX_NODES)
+    found = {}
+    for name, kind in links:
+        path = name.decode(errors="replace")
+        if kind != h5l.TYPE_HARD:
+            raise _elsewhere(span, path, "is a link")
+        item = h5o.open(file.id, name)
+        if isinstance(item, h5d.DatasetID):
+            found[path] = _tensor(item, path, span)
+    return found
+
+
+def _elsewhere(span: Span, path: str, what: str) -> WeightportError:
+    return WeightportError(
+        f"{path!r} in {span.shown} {what}, which Keras never writes and weightport does not follow. "
+        "If you trust the file, load it in Keras and save it again."
+    )
+
+
+def _tensor(dataset: Any, path: str, span: Span) -> Weight:
+    from h5py import h5a, h5d
+
+    settings = dataset.get_create_plist()
+    if settings.get_external_count() or settings.get_layout() == h5d.VIRTUAL:
+        raise _elsewhere(span, path, "keeps its values in another file")
+    if {settings.get_filter(i)[0] for i in range(settings.get_nfilters())} - _OWN_FILTERS:
+        raise _elsewhere(span, path, "needs an HDF5 plugin")
+    shape, dtype = tuple(dataset.shape or ()), dataset.dtype
+    if dtype == "V2" and h5a.exists(dataset, b"dtype"):
+        import ml_dtypes
+
+        dtype = np.dtype(ml_dtypes.bfloat16)
+    elif dtype.kind not in "fiu":
+        return Weight(shape, partial(_not_numbers, span, path))
+    count, stored = math.prod(shape), dataset.get_storage_size()
+    check_limit(f"The size of {path!r} in {span.shown}", count, MAX_TENSOR_VALUES)
+    if count * dtype.itemsize > min(stored, span.size) * MAX_COMPRESSION:
+        raise damaged(span.shown, f"{path!r} declares the shape {list(shape)}, but holds {stored:,} bytes")
+    offset = dataset.get_offset()
+    if offset is None or stored != count * dtype.itemsize:
+        return Weight(shape, partial(_read_packed, span, path, dtype))
+    if offset + stored > span.size:
+        raise damaged(span.shown, f"{path!r} lies beyond its end")
+    return Weight(shape, partial(_read_plain, span, offset, dtype, shape))
+
+
+def _not_numbers(span: Span, path: str) -> Array:
+    raise damaged(span.shown, f"{path!r} does not hold numbers")
+
+
+def _read_plain(span: Span, offset: int, dtype: Any, shape: tuple[int, ...]) -> Array:
+    # Going round HDF5 leaves no handle open that would stop Keras from opening or rewriting the file.
+    with span.open() as file:
+        return np.fromfile(file, dtype, math.prod(shape), offset=span.start + offset).reshape(shape)
+
+
+def _read_packed(span: Span, path: str, dtype: Any) -> Array:
+    with opened(span) as file:
+        array = np.asarray(file[path][()])
+    return array.view(dtype) if array.dtype.kind == "V" else array
+
+
+def text(value: object) -> str:
+    """An attribute's text, which h5py gives as bytes or as str depending on what wrote it."""
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

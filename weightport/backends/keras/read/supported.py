@@ -1,0 +1,27 @@
+"""The table of what the reader takes, for the docs."""
+
+import re
+from collections.abc import Iterable
+
+from weightport.backends.keras.read import layers, tensorflow_ops
+from weightport.backends.keras.read.call import LAYERS, OPERATIONS
+
+
+def _listed(names: Iterable[str]) -> str:
+    """Names in backticks, with `Conv1D`, `Conv2D` and `Conv3D` as `Conv{1,2,3}D`."""
+    families: dict[str, list[str]] = {}
+    for name in sorted(names):
+        families.setdefault(re.sub("[123](?=D)", "#", name), []).extend(re.findall("[123](?=D)", name))
+    return ", ".join(f"`{name.replace('#', '{' + ','.join(ranks) + '}')}`" for name, ranks in families.items())
+
+
+def supported_table() -> str:
+    """A Markdown table of every layer, op and activation that is read."""
+    rows = [("Family", "Layers", "Op classes"), ("---",) * 3]
+    for family in layers.FAMILIES:
+        names = ([n for n, f in table.items() if f.__module__ == family.__name__] for table in (LAYERS, OPERATIONS))
+        rows.append((str(family.__doc__), *map(_listed, names)))
+    rows.append(("Activations by name", _listed(["linear", *layers.activation.ACTIVATIONS]), ""))
+    rows.append(("`TFOpLambda` functions", "", _listed(tensorflow_ops.FUNCTIONS)))
+    rows.append(("`TensorFlowOpLayer` ops", "", _listed(tensorflow_ops.RAW_OPS)))
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
