@@ -52,3 +52,14 @@ def run():
         return subprocess.run(command, capture_output=True, text=True, check=False, **options)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def tiny_files(tmp_path_factory):
+    """The weights of `tests.tiny` as `keras` (a whole model) and `torch` (a state dict). Not to be changed."""
+    import weightport
+    from tests.tiny import tiny, weighted
+
+    home = tmp_path_factory.mktemp("tiny")
+    done = {to: weightport.convert(weighted(tiny()), to, home / to, verify=False) for to in ("keras", "torch")}
+    return {to: made.folder / made.manifest.weights_file for to, made in done.items()}

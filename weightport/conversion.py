@@ -68,6 +68,8 @@ def convert(
 ) -> Conversion:
     """Write `source` to the folder `out` as a model of the framework `to`. The arguments are the command's options."""
     check_framework(to, "to")
+    if framework is not None:
+        check_framework(framework, "framework")
     if into and optimize:
         raise WeightportError("--optimize changes the layers, and --into keeps those of a class. Choose one.")
     if device not in ("cpu", "cuda"):

@@ -145,3 +145,6 @@ def _check_against_graph(manifest: Manifest) -> None:
             for port, name, layout in zip(given, names, layouts, strict=True)
         ):
             raise WeightportError("its inputs and outputs do not match its graph")
+    for name, probe in manifest.probes.items():
+        if name not in graph or sorted(probe.transpose) != list(range(len(graph[name].shape))):
+            raise WeightportError(f"its probes do not match its graph at {name!r}")

@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 from weightport.errors import WeightportError
@@ -46,12 +47,27 @@ def _kind(name: str) -> Literal["file", "callable", "zoo"]:
     return "file" if looks_like_a_path and name.lower() not in NETWORKS else "zoo"
 
 
-def expected_framework(source: Any, framework: Framework | None) -> Framework | None:
+def expected_framework(
+    source: Any, framework: Framework | None, weights: str | os.PathLike[str] | None
+) -> Framework | None:
     """The framework that will open a source to verify it, where that can be told before it is read."""
-    if not isinstance(source, str | os.PathLike):
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+    if name is None or (kind := _kind(name)) == "callable":
         return None
-    kind = _kind(os.fspath(source))
-    return "keras" if kind == "file" else framework if kind == "zoo" else None
+    if kind == "file":
+        from weightport.backends.keras.read import sniff
+
+        return "keras" if sniff(files.existing(name)) in ("model", "architecture") else None
+    from weightport.sources.fitting import WeightsFile
+    from weightport.specs import NETWORKS
+
+    given = _weights(weights) or ""
+    versions = list(NETWORKS[name.lower()].versions) if name.lower() in NETWORKS else []
+    if len(versions) < 2:
+        return next(iter(versions), None)
+    if framework or not os.path.isabs(given):
+        return framework or ("torch" if given.startswith("hf:") else None)
+    return WeightsFile.open(Path(given)).framework
 
 
 def load_source(

@@ -1,5 +1,6 @@
 """Code as the source: a callable, a graph, or a live model of either framework."""
 
+import inspect
 import json
 import math
 from dataclasses import replace
@@ -14,6 +15,7 @@ from weightport.ir import Graph, Tensor, network
 from weightport.ir.model import Framework, Model
 from weightport.sources import callables
 from weightport.sources.request import Request
+from weightport.sources.settings import defaults
 
 
 def load_code(source: Any, request: Request) -> Model:
@@ -34,15 +36,23 @@ def load_code(source: Any, request: Request) -> Model:
             f"got {type(source).__name__}."
         )
     name = location or getattr(source, "__name__", "the function")
-    made = callables.call(source, request.settings, name)
+    # `input_size` is a shorthand that any spec with an `input_shape` understands.
+    shorthand = {"input_size"} & request.settings.keys() if _takes_shape_alone(source) else set()
+    made = callables.call(source, {key: value for key, value in request.settings.items() if key not in shorthand}, name)
     if isinstance(made, Graph):
         return _spec(source, location, request)
+    if shorthand:
+        raise WeightportError(f"{name} has no argument input_size. Set its input_shape.")
     if framework := callables.framework_of(made):
         return _live(made, framework, location, request)
     remedy = "End it with network(...)" if isinstance(made, Tensor) else "Name another callable"
     raise WeightportError(
         f"{name} returns {type(made).__name__}, not a graph, a Keras model or an nn.Module. {remedy}."
     )
+
+
+def _takes_shape_alone(function: Any) -> bool:
+    return inspect.isfunction(function) and {"input_shape", "input_size"} & defaults(function).keys() == {"input_shape"}
 
 
 def _check_recordable(settings: dict[str, Any]) -> None:
@@ -67,8 +77,8 @@ def _live(live: Any, framework: Framework, location: str, request: Request) -> M
         zeros = [np.zeros((1, *shape), np.float32) for shape in request.input_shapes]
         # A subclassed model makes its weights when it is first called.
         callables.call(lambda: live(zeros if len(zeros) > 1 else zeros[0]), {}, f"{live.name!r} on its input shape")
-    file = request.weights_file()
-    notes = _fill(live, framework, file) if file else ()
+    found = request.resolve()
+    notes = _fill(live, framework, found.path) if found else ()
     model = _read(live, framework, request)
     if request.weights == "random" and request.with_weights:
         from weightport.sources.random import calibrated
@@ -76,8 +86,9 @@ def _live(live: Any, framework: Framework, location: str, request: Request) -> M
         # They go into the source and are read back, so that verification still has the source itself to run.
         _assign(live, framework, model, calibrated(replace(model, stored={}), framework))
         model = _read(live, framework, request)
-    source = request.record(model.source, "callable" if location else "live", location, framework, file)
-    return replace(model, source=source, notes=(*model.notes, *notes), live=live)
+    kind = "callable" if location else "live"
+    model = request.record(model, found, kind=kind, location=location, framework=framework)
+    return replace(model, notes=(*model.notes, *notes), live=live)
 
 
 def _read(live: Any, framework: Framework, request: Request) -> Model:

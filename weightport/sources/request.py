@@ -1,12 +1,13 @@
 """How the user wants a source read."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Literal
 
+from weightport.checkpoints import Resolved, resolve
 from weightport.errors import WeightportError
-from weightport.ir.model import Framework, Source
+from weightport.ir.model import Framework, Model
 from weightport.ir.shapes import Ints
+from weightport.sources.provenance import with_provenance
 
 _OPTIONS = {"weights": "--weights", "settings": "--set", "input_shapes": "--input-shape"}
 
@@ -31,33 +32,18 @@ class Request:
         if self.framework not in (None, framework):
             raise WeightportError(f"{what} is a {framework} model, not a {self.framework} one. Leave --from out.")
 
-    def weights_file(self) -> Path | None:
-        """The file of weights for a source that is not in the zoo, if one is wanted."""
-        if self.weights in (None, "random") or not self.with_weights:
+    def resolve(self) -> Resolved | None:
+        """The file of weights for a source that is no spec, if one is wanted."""
+        if self.weights is None or self.weights == "random" or not self.with_weights:
             return None
         if self.weights == "imagenet":
             raise WeightportError(
                 "--weights imagenet goes with a name from `weightport list`. Give a file or hf:OWNER/NAME, or let the "
                 "callable fetch its own, as in --set weights=DEFAULT."
             )
-        return Path(self.weights)
+        return resolve(self.weights)
 
-    def record(
-        self,
-        read: Source,
-        kind: Literal["file", "callable", "live"],
-        location: str,
-        framework: Framework,
-        file: Path | None,
-    ) -> Source:
-        """What a reader noted of a source, completed with how it was asked for."""
-        return replace(
-            read,
-            kind=kind,
-            location=location,
-            framework=framework,
-            weights=self.weights,
-            weights_file=file and str(file),
-            settings=self.settings,
-            input_shapes=self.input_shapes,
-        )
+    def record(self, model: Model, found: Resolved | None, **origin: Any) -> Model:
+        """Complete what a reader noted of a source with its `origin`, and with how it was asked for."""
+        asked: dict[str, Any] = {"weights": self.weights, "settings": self.settings, "input_shapes": self.input_shapes}
+        return with_provenance(model, replace(model.source, **asked, **origin), found)

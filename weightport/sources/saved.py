@@ -23,14 +23,13 @@ def load_file(path: Path, request: Request) -> Model:
     request.refuse("a model file", "settings")
     if kind == "architecture" and request.with_weights and not request.weights:
         raise WeightportError(f"{path} is an architecture without weights. Add --weights FILE, or --weights random.")
-    weights = request.weights_file()
-    model = keras.read_file(path, weights, request.input_shapes)
-    model = replace(model, source=request.record(model.source, "file", str(path), "keras", weights))
+    found = request.resolve()
+    model = request.record(keras.read_file(path, found.path if found else None, request.input_shapes), found)
     if request.weights == "random" and request.with_weights:
         from weightport.sources.random import calibrated
 
         # No Keras loader can come to these weights, so from here on the file is a definition like any other.
-        model = calibrated(replace(model, stored={}, source=replace(model.source, kind="spec")), "keras")
+        model = calibrated(replace(model, stored={}, source=replace(model.source, kind="spec")))
     return model
 
 

@@ -6,10 +6,11 @@ from dataclasses import replace
 from weightport.checkpoints import Resolved, resolve
 from weightport.errors import WeightportError
 from weightport.ir.graph import Graph
-from weightport.ir.model import Framework, Model, Preprocessing, Source
+from weightport.ir.model import Framework, Model, Source
 from weightport.ir.shapes import Ints, Shape, channels_last, identity, permute
 from weightport.sources import callables
 from weightport.sources.fitting import WeightsFile
+from weightport.sources.provenance import with_provenance
 from weightport.sources.random import calibrated
 from weightport.sources.request import Request
 from weightport.sources.settings import Settings, defaults, with_input_shape
@@ -71,15 +72,6 @@ def _agree(given: Sequence[Ints], taken: Sequence[Shape]) -> bool:
     return all(m in (None, n) for a, b in zip(given, taken, strict=True) for n, m in zip(a, b, strict=True))
 
 
-def _resized(p: Preprocessing | None, graph: Graph) -> Preprocessing | None:
-    """A checkpoint's preprocessing for this graph's input, cropping the same share of the image."""
-    shape = graph[graph.inputs[0]].shape
-    if p is None or len(graph.inputs) != 1 or len(shape) != 4 or shape[-1] != len(p.channels):
-        return None
-    size = (shape[1] or p.size[0], shape[2] or p.size[1])
-    return replace(p, size=size, short_side=p.short_side and round(p.short_side * max(size) / max(p.size)))
-
-
 def finished(model: Model, source: Source, found: Resolved | None) -> Model:
     """A model with its source, the layouts of that source's framework, and what came with its weights."""
     graph = model.graph
@@ -87,12 +79,4 @@ def finished(model: Model, source: Source, found: Resolved | None) -> Model:
         ranks = [[len(graph[name].shape) for name in names] for names in (graph.inputs, graph.outputs)]
         outputs = tuple(channels_last(rank) if rank in (4, 5) else identity(rank) for rank in ranks[1])
         model = replace(model, input_layouts=tuple(map(channels_last, ranks[0])), output_layouts=outputs)
-    if found is None:
-        return replace(model, source=source)
-    return replace(
-        model,
-        source=replace(source, weights_file=str(found.path), hashes=found.hashes),
-        preprocessing=_resized(found.preprocessing, graph),
-        labels=found.labels if graph[graph.outputs[0]].shape[1:] == (len(found.labels),) else (),
-        licence=found.licence,
-    )
+    return with_provenance(model, source, found)
