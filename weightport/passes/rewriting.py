@@ -10,7 +10,7 @@ from weightport.ir.tensor import Tensor, apply
 
 def remade(x: Tensor, *inputs: Tensor, **changes: Any) -> Tensor:
     """A tensor like `x`, in its block and under its name, which stands for none of the source's unless told."""
-    x = replace(x, **{"origin": None, **changes})
+    x = replace(replace(x, origin=None), **changes)
     return apply(x.op, *inputs, name=x.name, frame=x.frame, weights=x.weights, tie=x.tie, origin=x.origin)
 
 

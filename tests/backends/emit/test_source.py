@@ -38,7 +38,7 @@ def unit(x, width, stride):
 
 
 def units():
-    x = ir.input([16, 16, 3]) | ir.sequence(unit(4, 2), unit(6, 2), unit(8, 3), name="body")
+    x = ir.input([16, 16, 3]) | ir.sequence(unit(4, 2), unit(6, 2), unit(8, 2), name="body")
     return with_weights(x | ir.dropout(0.5) | ir.fully_connected(5))
 
 

@@ -11,7 +11,8 @@ _NAMES = {name: name for name in (*_SAME_NAME, "softplus", "softsign")} | {"hard
 def parameter(w: Writer, op: ops.Parameter) -> Result:
     """No built-in layer holds a free weight, so it is the kernel of an `EinsumDense` whose input is a single 1."""
     rank, first = len(w.anchor.shape), (None, 1, 1)
-    corner = w.apply(ops.Index((first, *[0] * (rank - 2), first if rank > 1 else None)), w.anchor)
+    middle = (0,) * (rank - 2)
+    corner = w.apply(ops.Index((first, *middle, first if rank > 1 else None)), w.anchor)
     shape = op.shape or (1,)
     letters = "cdefghij"[: len(shape)]
     w.weights["value"] = w.weights["value"].reshape((1, *shape))

@@ -94,7 +94,7 @@ def pool(w: Writer, op: ops.MaxPool | ops.AvgPool, x: Value) -> Result:
     pads = explicit(op.padding, x.shape[1:-1], op.window, op.stride)
     name = f"nn.{type(op).__name__}{len(op.window)}d"
     window = compact(op.window)
-    arguments = [
+    arguments: list[Expression] = [
         Literal(window, "kernel_size"),
         option("stride", None if op.stride == op.window else compact(op.stride), None),
     ]
