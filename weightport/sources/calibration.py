@@ -94,6 +94,11 @@ def calibrate_torch(module: Any, *shapes: Shape, seed: int = 0) -> Any:
         finally:
             for hook in hooks:
                 hook.remove()
+        # Attention uses its matrices without calling their layers. Unscaled, they make its softmax a hard choice.
+        for layer in pending:
+            matrix = layer.weight if isinstance(layer, nn.Linear) else getattr(layer, "in_proj_weight", None)
+            if matrix is not None:
+                matrix.div_(matrix.std() * math.sqrt(matrix.shape[1]))
     return module
 
 
