@@ -93,10 +93,8 @@ def _fold(step: Step, arguments: dict[str, Any], statics: list[Static]) -> Any:
         return statics[0].moved(lambda tensor: _run(step, arguments | {first: Static.of(tensor)}), label)
     # Ops such as `ones_like` and `new_zeros` take a parameter for its shape or type alone.
     learns = step.learns and not name.endswith("_like") and not name.startswith("new_")
-    sources = frozenset(n for x in statics if x.trainable and learns for n in x.folded or [x.name])
-    details: dict[str, Any] = {"is_parameter": bool(sources), "trainable": bool(sources), "folded": sources}
-    details["name"] = min(sources, default="")
-    return substituted(result, lambda x: Static.of(x, **details) if isinstance(x, torch.Tensor) else x)
+    sources = statics if learns else []
+    return substituted(result, lambda x: Static.computed(x, sources) if isinstance(x, torch.Tensor) else x)
 
 
 def _python(step: Step, args: list[Any]) -> Any:

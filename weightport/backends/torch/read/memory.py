@@ -41,10 +41,9 @@ def _written_back(call: Call, whole: Any, part: Any) -> Any:
     """What `whole` becomes when the view of it that `call` takes is given the values `part`."""
     step = call.step
     if isinstance(whole, Static) and isinstance(part, Static):
-        refuse_unless(not whole.trainable and not part.trainable, "changes part of a parameter")
         changed = whole.value.cpu().clone()
         step.target(changed, *step.args[1:], **step.kwargs).copy_(part.value)
-        return Static.of(changed)
+        return Static.computed(changed, [whole, part])
     refuse_unless(isinstance(whole, View), "puts a batch into a tensor that has none")
     if call.name in rearrange.PERMUTATIONS:
         return views.permuted(part, invert(rearrange.permutation_of(call)))

@@ -55,7 +55,7 @@ def is_pickle(path: Path) -> bool:
     """Whether `torch.save` wrote this file, in either of its formats."""
     try:
         return _is_legacy(path) or "data.pkl" in _archived(path)
-    except zipfile.BadZipFile:
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):
         with path.open("rb") as file:  # a truncated archive still begins with its first entry's name
             head = file.read(512)
         return head.startswith(b"PK") and b"/data.pkl" in head
@@ -91,13 +91,20 @@ def _stand_ins(stream: IO[bytes]) -> dict[str, type]:
 def _names(path: Path) -> dict[str, type]:
     if _is_legacy(path):
         with path.open("rb") as file:
-            return [_stand_ins(file) for _ in range(_LEGACY_HEADERS + 1)][-1]
+            names = [_stand_ins(file) for _ in range(_LEGACY_HEADERS + 1)][-1]
+        if any(name.startswith("torch.nn.modules.") for name in names):  # this format stores their source code too
+            raise _whole_model(path, "a pickled whole model", _trusting_load(path))
+        return names
     entries = _archived(path)
     if "constants.pkl" in entries:
         raise _whole_model(path, "a TorchScript archive", f"torch.jit.load({str(path)!r})")
     check_limit(f"The size of the index of {path}", entries["data.pkl"].file_size, MAX_CONFIG_BYTES)
     with zipfile.ZipFile(path) as archive:
         return _stand_ins(io.BytesIO(archive.read(entries["data.pkl"])))
+
+
+def _trusting_load(path: Path) -> str:
+    return f"torch.load({str(path)!r}, map_location='cpu', weights_only=False)"
 
 
 def _whole_model(path: Path, what: str, loader: str) -> WeightportError:
@@ -124,7 +131,7 @@ def _load(path: Path) -> Any:
             mmap = not _is_legacy(path) and _is_stored(path)
             with path.open("rb") as file:  # given a path, torch goes by its extension
                 return torch.load(path if mmap else file, map_location="cpu", weights_only=True, mmap=mmap)
-    except (WeightportError, MemoryError):
+    except WeightportError:
         raise
     except Exception as error:  # a damaged pickle can raise anything
         reason = str(error.__context__ or error).strip().partition("\n")[0]
@@ -163,8 +170,7 @@ def read_pickle(path: Path) -> dict[str, Any]:
     found = _state_dicts(_load(path))
     states = {entry: state for entry, state in found.items() if isinstance(state, dict)}
     if found and not states:
-        loader = f"torch.load({str(path)!r}, map_location='cpu', weights_only=False){next(iter(found))}"
-        raise _whole_model(path, "a pickled whole model", loader)
+        raise _whole_model(path, "a pickled whole model", _trusting_load(path) + next(iter(found)))
     if len(states) != 1:
         held = f"several state dicts, under {', '.join(states)}" if states else "no state dict"
         raise WeightportError(f"{path} holds {held}. Save the one to use with `torch.save(model.state_dict(), path)`.")

@@ -52,13 +52,13 @@ def combine(call: Call, operator: ops.Operator, *given: Operand) -> View:
 
 
 def times(call: Call, x: Operand, factor: Operand) -> Any:
-    if isinstance(x, View) or isinstance(factor, View):
-        return x if isinstance(factor, int | float) and factor == 1 else combine(call, "multiply", x, factor)
     if isinstance(factor, int | float) and factor == 1:
         return x
-    refuse_unless(not any(isinstance(v, Static) and v.trainable for v in (x, factor)), "scales a parameter as well")
-    product = math.prod(v.value if isinstance(v, Static) else v for v in (x, factor))
-    return product if isinstance(product, int | float) else Static.of(product)
+    if isinstance(x, View) or isinstance(factor, View):
+        return combine(call, "multiply", x, factor)
+    product = math.prod(v.value.cpu() if isinstance(v, Static) else v for v in (x, factor))
+    statics = [v for v in (x, factor) if isinstance(v, Static)]
+    return Static.computed(product, statics) if statics else product
 
 
 @reads("Activations", *_FUNCTIONS)

@@ -92,7 +92,10 @@ def _contract(call: Call, operands: Sequence[Value], terms: Sequence[str], resul
             tensors.append(x.tensor)
             spelled.append("".join(permute(term, x.order)))
     letters = batches[0] + result.replace(batches[0], "")
-    tensor = call.apply(ops.Einsum(f"{','.join(spelled)}->{letters}"), *tensors)
+    capitals = [letter for letter in sizes if letter.isupper()]  # Keras knows small letters only
+    spare = [letter for letter in string.ascii_lowercase if letter not in sizes]
+    equation = f"{','.join(spelled)}->{letters}".translate(str.maketrans(dict(zip(capitals, spare, strict=False))))
+    tensor = call.apply(ops.Einsum(equation), *tensors)
     return View.of(tensor, tuple(map(result.index, letters)), sizes[batches[0]])
 
 

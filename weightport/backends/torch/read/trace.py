@@ -134,7 +134,8 @@ def _record(trace: Trace, owner: Any, given: Sequence[Any], learns: bool) -> lis
             if target is operator.getitem and args[0].name in SPLITS:
                 target, args = _piece(args[0], args[1])
             if name.partition(".")[0] in _RESTRIDES:
-                target = getattr(getattr(torch.ops.aten, name.partition(".")[0][:-1]), target._overloadname)
+                plain = getattr(torch.ops.aten, name.partition(".")[0][:-1])
+                target = plain.int if name.startswith("transpose") else getattr(plain, target._overloadname)
             visits = trace.watch.visits(node.meta.get("nn_module_stack", {}))
             made[node] = Step(target, tuple(args), kwargs, node.meta.get("val"), visits, learns)
             if made[node].name not in SPLITS:

@@ -1,6 +1,7 @@
 """What the tensors of a traced module become: views of the IR's tensors, or values that no input affects."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -121,6 +122,14 @@ class Static:
     @staticmethod
     def of(value: Any, origin: str | None = None, **details: Any) -> "Static":
         return Static(value, Weight(tuple(value.shape), partial(to_array, value), origin), **details)
+
+    @staticmethod
+    def computed(value: Any, sources: Iterable["Static"]) -> "Static":
+        """The result of arithmetic, which is a parameter in its own right if a trainable one went into it."""
+        names = frozenset(name for x in sources if x.trainable for name in x.folded or [x.name])
+        return Static.of(
+            value, name=min(names, default=""), is_parameter=bool(names), trainable=bool(names), folded=names
+        )
 
     @property
     def shape(self) -> Ints:

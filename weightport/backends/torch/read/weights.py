@@ -11,8 +11,8 @@ import numpy as np
 from weightport.backends.torch.layout import ROLES, from_torch, torch_shape
 from weightport.backends.torch.read.checkpoint import read_checkpoint
 from weightport.backends.torch.read.keys import COUNTER, account
-from weightport.ir import ops
 from weightport.backends.torch.read.unnamed import renamed
+from weightport.ir import ops
 from weightport.ir.graph import Node, Probe
 from weightport.ir.model import Model
 from weightport.ir.shapes import channels_first, channels_last
