@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, replace
 
 from weightport.backends.keras.emit import layers, tensors, windows
-from weightport.backends.keras.emit.writer import Job, Lowering, Operation, Step, Value, Writer
-from weightport.backends.keras.order import call_order
+from weightport.backends.keras.emit.writer import Job, Lowering, Operation, Step, Value, Writer, stem
+from weightport.backends.keras.order import call_order, snake_case
 from weightport.backends.source.syntax import Literal, Routine, Statement, Use, Var, call, identifier, listed, word
 from weightport.errors import ShapeError, UnsupportedError
 from weightport.ir import ops
@@ -116,7 +116,16 @@ def _write_input(w: Writer, node: Node) -> Value:
 
 
 def write(graph: Graph, stored: dict[str, Weight]) -> Program:
-    w = Writer(Job(graph, stored, LOWERINGS), "build", "")
+    """Keras names ops by itself, `add`, `add_1` and so on, and refuses a model where a layer has such a name too."""
+    program = _write(Job(graph, dict(stored), LOWERINGS))
+    automatic = frozenset(snake_case(operation.kind) for operation in program.operations if not operation.is_layer)
+    if any(operation.is_layer and stem(operation.name) in automatic for operation in program.operations):
+        return _write(Job(graph, dict(stored), LOWERINGS, reserved=automatic))
+    return program
+
+
+def _write(job: Job) -> Program:
+    graph, w = job.graph, Writer(job, "build", "")
     program = Program(word(graph.name) or "network", w.routine)
     values = {name: _write_input(w, graph[name]) for name in graph.inputs}
     inputs = list(values.values())

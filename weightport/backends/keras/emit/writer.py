@@ -1,5 +1,6 @@
 """A graph as a list of Keras calls, each of which is printed as source and stored in `config.json`."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -91,6 +92,12 @@ class Job:
     moved: set[str] = field(default_factory=set)
     fused: set[str] = field(default_factory=set)
     tied: dict[str, tuple[Operation, Var]] = field(default_factory=dict)
+    reserved: frozenset[str] = frozenset()  # the names that Keras gives to this model's ops
+
+
+def stem(name: str) -> str:
+    """A name without the number that Keras adds to keep its own distinct."""
+    return re.sub(r"_\d+$", "", name)
 
 
 def operand(x: Value) -> Any:
@@ -153,7 +160,8 @@ class Writer:
     def _name(self, own: bool) -> str:
         """The node's name for its main step, and a longer one for each step on the way."""
         suffix = "" if own else f"_{self._inner[-1].name}"
-        return self.job.names.claim(f"{self.prefix}{word(self.label) or self.node.op.name}{suffix}")
+        name = f"{self.prefix}{word(self.label) or self.node.op.name}{suffix}"
+        return self.job.names.claim(f"{name}_layer" if stem(name) in self.job.reserved else name)
 
     def _step(self, operation: Operation, arguments: Sequence[Any], source: Expression, **keywords: Any) -> Step:
         step = Step(operation, arguments, keywords, Var(self.label if self.label[:1].isalpha() else "y"))
