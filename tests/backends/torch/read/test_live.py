@@ -216,12 +216,12 @@ def test_one_error_lists_every_refused_layer():
         x = m.norm(m.pool(m.fine(x)))
         return m.lstm(x.flatten(2))[0].sort()[0]
 
-    parts = {"pool": nn.MaxPool2d(2, dilation=2), "norm": nn.BatchNorm2d(4, track_running_stats=False)}
+    parts = {"pool": Net(lambda _, x: x[..., :2, :2].tan()), "norm": nn.BatchNorm2d(4, track_running_stats=False)}
     module = Net(forward, fine=nn.ReLU(), lstm=nn.LSTM(4, 3, batch_first=True), **parts)
     with pytest.raises(UnsupportedError) as caught:
         read_live(module, [SHAPE])
     assert [(name, reason.split()[0]) for name, reason in caught.value.problems] == [
-        ("pool", "max_pool2d"),
+        ("pool", "tan"),
         ("norm", "batch_norm"),
         ("lstm", "lstm"),
         ("Net", "sort"),
@@ -232,7 +232,9 @@ def test_one_error_lists_every_refused_layer():
     ("function", "reason"),
     [
         (lambda x: x if x.sum() > 0 else -x, "depends on the values"),
-        (lambda x: x.view(2, 120), "one batch size only"),
+        (lambda x: x / len(x) ** 0.5, "depends on the batch size"),
+        (lambda x: x / len(x), "depends on the batch size"),
+        (lambda x: torch.stack([sample.sin() for sample in x]), "depends on the batch size"),
         (lambda x: x if x.size(0) < 8 else -x, "batches above 7"),
         (lambda x: x / x.size(0), "depends on the batch size"),
         (lambda x: x - x.mean(), "across the samples"),
@@ -267,6 +269,11 @@ def test_refusals(function, reason, capfd):
 def test_a_wrong_input_shape_names_the_option(shapes):
     with pytest.raises(WeightportError, match="--input-shape"):
         read_live(classifier(), shapes)
+
+
+def test_a_module_for_one_batch_size_is_refused():
+    with pytest.raises(WeightportError, match="any batch size"):
+        read_live(Net(lambda _, x: x.view(2, 120)), [SHAPE])
 
 
 def test_the_docs_list_the_ops_that_are_read():

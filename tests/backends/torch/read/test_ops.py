@@ -34,6 +34,11 @@ def shuffle(x):
     return x.view(batch, 2, channels // 2, height, width).transpose(1, 2).contiguous().view(batch, -1, height, width)
 
 
+def unpool(x):
+    y, indices = F.max_pool2d(x.relu(), 2, return_indices=True)
+    return F.max_unpool2d(y + 1, indices, 2, output_size=x.shape)
+
+
 def windows(m, x):
     b, c, h, w = x.shape
     x = x.view(b, c, h // 3, 3, w // 4, 4).permute(0, 2, 4, 1, 3, 5).reshape(-1, c, 3, 4)
@@ -68,6 +73,18 @@ ROWS = {
     "average ceil_mode counts padding": nn.AvgPool2d(3, 2, 1, ceil_mode=True),
     "average ceil_mode leaves padding out": nn.AvgPool2d(3, 2, 1, ceil_mode=True, count_include_pad=False),
     "average with a divisor": nn.AvgPool2d(3, 2, 1, ceil_mode=True, divisor_override=5),
+    "dilated max pool": nn.MaxPool2d((2, 3), 2, 1, dilation=2, ceil_mode=True),
+    "unpooling, with ties": f(unpool),
+    "pools without channels": f(
+        lambda x: [F.avg_pool1d(x.flatten(1), 3), F.max_pool2d(x[:, 0], 2), F.adaptive_avg_pool1d(x.flatten(1), 5)]
+    ),
+    "patches": nn.Unfold((2, 3), dilation=(2, 1), padding=1, stride=2),
+    "the batch size as a number": f(lambda x: torch.cat([x, torch.ones(len(x), 1, 9, 8)], 1).view(len(x), -1)),
+    "more arithmetic": f(lambda x: [(x.abs() + 1).log2(), x.lerp(x.sin(), 0.3), F.cosine_similarity(x, x.cos())]),
+    "spectral norm": chain(
+        nn.utils.spectral_norm(nn.Conv2d(4, 3, 3)), parametrizations.spectral_norm(nn.Conv2d(3, 3, 3))
+    ),
+    "dropout in place": chain(nn.Conv2d(4, 3, 3), nn.Dropout(inplace=True), nn.Dropout2d(inplace=True)),
     "adaptive average": (nn.AdaptiveAvgPool2d((4, 7)), (3, 10, 5)),
     "adaptive max": nn.AdaptiveMaxPool2d((4, None)),
     "flatten, then dense": chain(nn.Flatten(), nn.Linear(288, 5)),

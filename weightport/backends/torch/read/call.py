@@ -9,7 +9,7 @@ from weightport.backends.torch.layout import from_torch
 from weightport.backends.torch.read import views
 from weightport.backends.torch.read.checkpoint import to_array
 from weightport.backends.torch.read.modules import Watch
-from weightport.backends.torch.read.trace import Step
+from weightport.backends.torch.read.steps import Step
 from weightport.backends.torch.read.values import Operand, Refusal, Static, View, refuse_unless, traced_shape
 from weightport.ir import ops
 from weightport.ir.shapes import Ints, channels_last

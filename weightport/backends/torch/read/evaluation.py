@@ -4,10 +4,11 @@ import operator
 from dataclasses import replace
 from typing import Any
 
-from weightport.backends.torch.read import pools, products, rearrange  # noqa: F401  (they fill READERS)
+from weightport.backends.torch.read import pools, products, rearrange, resampling  # noqa: F401  (they fill READERS)
 from weightport.backends.torch.read.call import READERS, Call, Context
-from weightport.backends.torch.read.trace import SPLITS, Step
-from weightport.backends.torch.read.values import Refusal, Static, View, refuse_unless
+from weightport.backends.torch.read.steps import Step
+from weightport.backends.torch.read.trace import SPLITS
+from weightport.backends.torch.read.values import BATCH, Refusal, Static, View, refuse_unless
 
 # These say where and how a tensor is stored, or which kernel computes it.
 _IRRELEVANT = {
@@ -22,6 +23,7 @@ _IRRELEVANT = {
 }
 _MOVES = {*rearrange.RESHAPES, *rearrange.PERMUTATIONS, "slice", "select", "narrow", "flip"}
 _COPIES = {"alias", "clone", "contiguous", "lift_fresh_copy", "to", "_to_copy", "type_as"}
+_INDICES = "uses the indices of maxima"
 _RECURRENT = ("lstm", "gru", "rnn_")
 
 
@@ -61,6 +63,8 @@ def check_known(step: Step) -> None:
 
 
 def _is_symbolic(value: Any) -> bool:
+    if isinstance(value, int):
+        return value != 0 and value % BATCH == 0
     return type(value).__name__ in ("SymInt", "SymFloat", "SymBool")
 
 
@@ -101,7 +105,7 @@ def _python(step: Step, args: list[Any]) -> Any:
     """Arithmetic on sizes, and picking one of an op's results."""
     if step.target is operator.getitem:
         results = args[0] if isinstance(args[0], list) else args[:1]
-        refuse_unless(args[1] < len(results), f"uses the indices that {step.args[0].name} finds")
+        refuse_unless(args[1] < len(results), _INDICES)
         return results[args[1]]
     refuse_unless(_is_symbolic(step.example) or isinstance(step.example, int | float), "is not supported")
     return step.target(*args) if all(isinstance(x, int | float) for x in args) else step.example
@@ -124,6 +128,7 @@ def evaluate(context: Context, step: Step, read: Any) -> Any:
         return _python(step, resolved(step.args))
     arguments = {name: resolved(argument) for name, argument in step.arguments.items()}
     given = leaves(list(arguments.values()))
+    refuse_unless(step.name == "max_unpool2d" or not any(isinstance(x, pools.Winners) for x in given), _INDICES)
     symbolic = any(map(_is_symbolic, given))
     if not symbolic and not any(isinstance(x, View) for x in given):
         return _fold(step, arguments, [x for x in given if isinstance(x, Static)])

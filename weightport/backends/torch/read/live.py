@@ -9,7 +9,8 @@ from weightport.backends.torch.read.call import Call, Context
 from weightport.backends.torch.read.evaluation import leaves
 from weightport.backends.torch.read.memory import Faults, Memory
 from weightport.backends.torch.read.modules import Visit, kind_of
-from weightport.backends.torch.read.trace import Step, Trace, trace
+from weightport.backends.torch.read.steps import Step, Trace
+from weightport.backends.torch.read.trace import trace
 from weightport.backends.torch.read.values import BATCH, View
 from weightport.errors import UnsupportedError, WeightportError
 from weightport.ir import ops
@@ -63,7 +64,7 @@ def _refuse(traced: Trace, memory: Memory) -> None:
         x = memory.read(output) if isinstance(output, Step) else None
         if not problems and not (isinstance(x, View) and x.shape[x.batch_dim] == BATCH):
             problems.append((where, f"output {index} is not a tensor with one entry for each sample"))
-        elif not problems and not output.example.is_floating_point():
+        elif not problems and not output.example.dtype.is_floating_point:
             problems.append((where, f"output {index} is of type {output.example.dtype}, and only floats are supported"))
     if problems or not traced.outputs:
         raise UnsupportedError(list(dict.fromkeys(problems)) or [(where, "forward returns no tensor")])

@@ -9,7 +9,7 @@ from typing import Any
 from weightport.backends.torch.read import rearrange, views
 from weightport.backends.torch.read.call import Call, Context
 from weightport.backends.torch.read.evaluation import check_known, evaluate, is_in_place, leaves
-from weightport.backends.torch.read.trace import Step
+from weightport.backends.torch.read.steps import Step
 from weightport.backends.torch.read.values import Refusal, Static, View, batch_dim, refuse_unless, traced_shape
 from weightport.errors import ShapeError
 from weightport.ir import ops

@@ -26,7 +26,7 @@ class Visit:
 
 def kind_of(module: Any) -> str:
     """A module's class in snake case, with acronyms whole: `ConvBNReLU` is `conv_bn_relu`."""
-    name = re.sub(r"ReLU|SiLU", lambda match: match[0].title(), type(module).__name__).strip("_")
+    name = re.sub(r"ReLU|SiLU|NeXt", lambda match: match[0].title(), type(module).__name__).strip("_")
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z][A-Za-z])|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
 
 
@@ -36,7 +36,7 @@ def stochastic_depth(module: Any) -> float:
         return 0.0
     rates = [getattr(module, name, None) for name in ("p", "drop_prob", "rate")]
     rate = next((rate for rate in rates if isinstance(rate, float)), 0.0)
-    return rate if getattr(module, "scale_by_keep", True) else 0.0
+    return round(rate, 7) if getattr(module, "scale_by_keep", True) else 0.0
 
 
 @dataclass

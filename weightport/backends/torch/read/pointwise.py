@@ -166,9 +166,17 @@ def _reciprocal(call: Call, x: View) -> View:
     return combine(call, "divide", 1.0, x)
 
 
-@reads("Arithmetic", "log1p")
-def _log1p(call: Call, x: View) -> View:
-    return each(call, combine(call, "add", x, 1.0), ops.Activation("log"))
+@reads("Arithmetic", "log1p", "log2", "log10")
+def _logarithm(call: Call, x: View) -> Any:
+    if call.name == "log1p":
+        return each(call, combine(call, "add", x, 1.0), ops.Activation("log"))
+    return times(call, each(call, x, ops.Activation("log")), 1 / math.log(int(call.name.removeprefix("log"))))
+
+
+@reads("Arithmetic", "lerp")
+def _lerp(call: Call, x: View, end: Operand, weight: Operand) -> View:
+    refuse_unless(isinstance(x, View) or isinstance(end, View), "mixes two fixed tensors")
+    return combine(call, "add", x, times(call, combine(call, "subtract", end, x), weight))
 
 
 @reads("Arithmetic", "pow")

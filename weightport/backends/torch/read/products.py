@@ -65,6 +65,18 @@ def _norm(call: Call, x: View, ord: Any = None, p: Any = None, dim: Any = None, 
     return power(call, _reduced(call, power(call, x, degree), "sum", dim, keepdim), 1 / degree)
 
 
+@reads("Reductions", "cosine_similarity")
+def _cosine(call: Call, x: Any, x2: Any, dim: int, eps: float) -> View:
+    refuse_unless(
+        isinstance(x, View) and isinstance(x2, View) and x.shape == x2.shape, "needs two tensors of one shape"
+    )
+    units = [
+        combine(call, "divide", v, each(call, _norm(call, v, dim=dim, keepdim=True), ops.Clip(eps, None)))
+        for v in (x, x2)
+    ]
+    return _reduced(call, combine(call, "multiply", *units), "sum", dim, False)
+
+
 @reads("Reductions", "logsumexp")
 def _logsumexp(call: Call, x: View, dim: Any, keepdim: bool) -> View:
     peak = _reduced(call, x, "max", dim, True)

@@ -87,7 +87,9 @@ def sliced(call: Call, x: View, dim: int, start: Any = None, end: Any = None, st
     if dim % x.rank == x.batch_dim:
         refuse_unless(call.shape[dim] == size, "picks samples out of a batch")
         return x
-    refuse_unless(all(isinstance(n, int | None) for n in (start, end, step)), "depends on the batch size")
+    refuse_unless(
+        all(not n or (isinstance(n, int) and n % BATCH) for n in (start, end, step)), "depends on the batch size"
+    )
     start, end, step = slice(start, end, step).indices(size)
     if (start, end, step) == (0, size, 1):
         return x

@@ -1,4 +1,4 @@
-"""A module's forward pass in eval mode, as a flat list of steps, through `torch.export`."""
+"""Tracing a module's forward pass in eval mode with `torch.export`."""
 
 import contextlib
 import io
@@ -6,11 +6,12 @@ import logging
 import operator
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
-from weightport.backends.torch.read.modules import Visit, Watch, watching
-from weightport.backends.torch.read.values import Static
+from weightport.backends.torch.read.batches import SIZES, with_free_batch
+from weightport.backends.torch.read.modules import Watch, watching
+from weightport.backends.torch.read.steps import Step, Trace
+from weightport.backends.torch.read.values import Refusal, Static
 from weightport.errors import UnsupportedError, WeightportError
 from weightport.ir.shapes import Ints
 
@@ -18,43 +19,6 @@ SPLITS = ("chunk", "split", "split_with_sizes", "tensor_split", "unsafe_chunk", 
 # These change no values, and later readers of their tensor are traced to them: each is as good as its plain form.
 _RESTRIDES = ("detach_", "squeeze_", "unsqueeze_", "transpose_", "t_", "swapaxes_", "swapdims_")
 _ANY_BATCH = 4096  # a module that changes course only beyond this batch size counts as having a free batch
-
-
-@dataclass(eq=False)
-class Step:
-    """One call of `target`. Tensors among its arguments are earlier steps; `example` has its result's shape and type.
-
-    `visits` are the calls of modules that it is part of, outermost first. It `learns` unless it is under `no_grad`.
-    """
-
-    target: Any
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    example: Any
-    visits: tuple[Visit, ...] = ()
-    learns: bool = True
-
-    @property
-    def name(self) -> str:
-        name: str = getattr(self.target, "__name__", str(self.target)).partition(".")[0]
-        namespace = getattr(self.target, "namespace", "aten")
-        return name if namespace == "aten" else f"{namespace}::{name}"
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        """Every argument of an ATen op by name, defaults included."""
-        declared = self.target._schema.arguments
-        given = dict(zip((argument.name for argument in declared), self.args, strict=False)) | self.kwargs
-        return {argument.name: given.get(argument.name, argument.default_value) for argument in declared}
-
-
-@dataclass
-class Trace:
-    watch: Watch
-    inputs: dict[Step, str] = field(default_factory=dict)
-    statics: dict[Step, Static] = field(default_factory=dict)
-    steps: list[Step] = field(default_factory=list)
-    outputs: list[Any] = field(default_factory=list)
 
 
 @contextlib.contextmanager
@@ -74,27 +38,31 @@ def _failure(error: Exception, watch: Watch, shapes: Sequence[Ints]) -> Weightpo
     reason = str(error).strip().partition("\n")[0]
     if "DataDependent" in type(error).__name__:
         return UnsupportedError([(where, "its control flow or a size depends on the values of a tensor")])
-    if "specialized" in str(error) and "Dim.DYNAMIC" in str(error):
-        return UnsupportedError([(where, "it works for one batch size only; use x.size(0) or -1 for the batch")])
     given = " and ".join(",".join(map(str, shape)) for shape in shapes)
     return WeightportError(
         f"Tracing {where!r} on inputs of shape {given} failed with {type(error).__name__}: {reason}\n"
-        "Check --input-shape: one for each argument of forward, without batch, channels first, such as 3,224,224."
+        "Check --input-shape: one for each argument of forward, without batch, channels first, such as 3,224,224. "
+        "The module has to work for any batch size."
     )
 
 
-def _export(module: Any, shapes: Sequence[Ints], watch: Watch) -> Any:
+def _export(module: Any, shapes: Sequence[Ints], watch: Watch, batch: int | None) -> Any:
+    """The exported program, or None if the batch was to be free and the module fixed it."""
     import torch
 
     like = next((weight for weight in module.parameters() if weight.is_floating_point()), torch.empty(0))
     try:
-        inputs = tuple(like.new_empty((2, *shape)) for shape in shapes)  # at 1, export would fix the batch size
+        inputs = tuple(
+            like.new_empty((batch or 2, *shape)) for shape in shapes
+        )  # at 1, export would fix the batch size
         free = torch.export.ShapesCollection()
         for x in inputs:
             free[x] = {0: torch.export.Dim.DYNAMIC}
         with _quiet(), torch.enable_grad():
-            program = torch.export.export(module, inputs, dynamic_shapes=free, strict=False)
+            program = torch.export.export(module, inputs, dynamic_shapes=None if batch else free, strict=False)
     except Exception as error:  # this runs the user's forward, which can raise anything
+        if not batch and "specialized" in str(error):
+            return None
         raise _failure(error, watch, shapes) from error
     for symbol, bounds in program.range_constraints.items():
         if str(symbol).startswith("s") and bounds.upper < _ANY_BATCH:
@@ -152,10 +120,11 @@ def _static(program: Any, spec: Any, module: Any) -> Static:
     return Static.of(value.detach(), name if stored else None, **details)
 
 
-def trace(module: Any, shapes: Sequence[Ints]) -> Trace:
-    """Trace a module on inputs of these shapes, with a free batch. The module is left as it was."""
+def _trace(module: Any, shapes: Sequence[Ints], batch: int | None) -> Trace | None:
     with watching(module) as watch:
-        program = _export(module, shapes, watch)
+        program = _export(module, shapes, watch, batch)
+    if program is None:
+        return None
     result, given = Trace(watch), []
     placeholders = (node for node in program.graph.nodes if node.op == "placeholder")
     for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
@@ -168,3 +137,15 @@ def trace(module: Any, shapes: Sequence[Ints]) -> Trace:
             raise UnsupportedError([(str(spec.target), "it is an object from outside PyTorch's ops")])
     result.outputs = [x for x in _record(result, program.graph_module, given, True) if x is not None]
     return result
+
+
+def trace(module: Any, shapes: Sequence[Ints]) -> Trace:
+    """Trace a module on inputs of these shapes, with a free batch. The module is left as it was."""
+    if traced := _trace(module, shapes, None):
+        return traced
+    first, second = (_trace(module, shapes, batch) for batch in SIZES)
+    assert first and second
+    try:
+        return with_free_batch(first, second)
+    except Refusal as refusal:
+        raise UnsupportedError([(first.watch.name, str(refusal))]) from None

@@ -60,7 +60,7 @@ def renamed(saved: Mapping[str, Weight], wanted: Shapes) -> tuple[Mapping[str, W
     queues: dict[Signature, list[dict[str, str]]] = {}
     for layer in reversed(theirs.values()):
         queues.setdefault(_signature(layer, shapes), []).append(layer)
-    weights = {}
+    weights: dict[str, Weight] = {}
     for layer in ours.values():
         match = queues[_signature(layer, wanted)].pop()
         weights |= {key: saved[match[leaf]].reshape(wanted[key]) for leaf, key in layer.items()}
