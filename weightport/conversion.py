@@ -98,7 +98,6 @@ def convert(
         manifest = _describe(written, emitted, to, into, optimize)
         report = None
         if verifier is not None:
-            progress.step("Verifying")
             report = verifier.check(
                 model, emitted, folder, into=bool(into), optimized=written.graph if optimize else None
             )

@@ -52,7 +52,7 @@ def _container(path: Path) -> Literal["folder", "zip", "hdf5", "json"] | None:
         with _archive(path) as archive:
             return "zip" if _CONFIG in archive.namelist() else None
     # A safetensors file can open with a brace as well, but as part of a length.
-    return "json" if head.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in (b"{", b'"') and b"\0" not in head else None
+    return "json" if head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b'"{')) and b"\0" not in head else None
 
 
 def sniff(path: Path | str) -> Kind | None:
