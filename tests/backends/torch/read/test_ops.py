@@ -85,6 +85,10 @@ ROWS = {
         nn.utils.spectral_norm(nn.Conv2d(4, 3, 3)), parametrizations.spectral_norm(nn.Conv2d(3, 3, 3))
     ),
     "dropout in place": chain(nn.Conv2d(4, 3, 3), nn.Dropout(inplace=True), nn.Dropout2d(inplace=True)),
+    "adaptive pools from and to one pixel": (
+        f(lambda x: [pool(x, (3, 1, 2)) for pool in (F.adaptive_max_pool3d, F.adaptive_avg_pool3d)]),
+        (2, 1, 4, 5),
+    ),
     "adaptive average": (nn.AdaptiveAvgPool2d((4, 7)), (3, 10, 5)),
     "adaptive max": nn.AdaptiveMaxPool2d((4, None)),
     "flatten, then dense": chain(nn.Flatten(), nn.Linear(288, 5)),

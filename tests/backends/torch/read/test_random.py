@@ -11,6 +11,7 @@ from tests.backends.torch.read.parity import Net, assert_close, assert_converts,
 from tests.calibration import sample
 from weightport.backends.keras.emit import emit
 from weightport.backends.keras.read import read_file
+from weightport.ir.shapes import permute
 
 
 def sizes(rng, rank, low, high):
@@ -107,6 +108,8 @@ def test_random_module(seed, tmp_path):
     model = assert_converts(module, shape)
     emit(model).write(tmp_path)
     back = read_file(tmp_path / "model.keras")
-    back = replace(back, input_layouts=model.input_layouts, output_layouts=model.output_layouts)
+    for name in ("input_layouts", "output_layouts"):
+        (there,), (again,) = getattr(model, name), getattr(back, name) or [None]
+        back = replace(back, **{name: (permute(there, again) if again else there,)})
     x = sample(shape, batch=1, seed=5)
     assert_close(run_torch(module, [x]), run_converted(back, "torch", [x])[1])

@@ -155,6 +155,14 @@ def adaptive_pool(w: Writer, op: ops.AdaptivePool, x: Value) -> Result:
         window, none = tuple(n // m for n, m in zip(known(sizes), op.size, strict=True)), ((0, 0),) * rank
         plain = ops.MaxPool(window, window, none) if op.kind == "max" else ops.AvgPool(window, window, none, False)
         return pool(w, plain, x)
+    if op.kind == "max" and 1 in (*sizes, *op.size) and None not in sizes:
+        # Keras' layer tries a window longer than such an axis, and fails. Take each place in the windows instead.
+        for axis, (n, m) in enumerate(zip(known(sizes), op.size, strict=True), 1):
+            windows = [range(i * n // m, -(-(i + 1) * n // m)) for i in range(m)]
+            places = [tuple(window[i % len(window)] for window in windows) for i in range(max(map(len, windows)))]
+            taps = [w.apply(ops.Take(axis, indices), x) for indices in places]
+            x = w.apply(ops.Elementwise("maximum"), *taps) if len(taps) > 1 else taps[0]
+        return x
     kind = f"Adaptive{'Max' if op.kind == 'max' else 'Average'}Pooling{rank}D"
     return w.layer(kind, x, setting("output_size", compact(op.size)), positional=1)
 
