@@ -10,6 +10,7 @@ from weightport.ir.shapes import Ints
 from weightport.ir.weights import Weight
 
 _STATISTICS = ("moving_mean", "moving_variance", "running_mean", "running_std")
+_PROJECTIONS = [f"{mark}{role}_dense" for role in ("query", "key", "value", "output") for mark in ("", "_")]
 
 
 def misfit(store: Store, reason: str) -> WeightportError:
@@ -93,8 +94,11 @@ def _unflatten(
 
 def _fill_grouped(layer: Layer, group: Grouped, seen: set[Layer]) -> None:
     seen.add(layer)
-    _give(group, layer, group.path or "/", group.tensors)
     children = {key: child for key, child in group.children.items() if not (layer.body and key in LAYER_GROUPS)}
+    tensors = group.tensors[-1:] if layer.kind == "SpectralNormalization" else group.tensors  # it repeats the kernel
+    for key in _PROJECTIONS if layer.kind == "MultiHeadAttention" else ():
+        tensors += children.pop(key).tensors if key in children else []
+    _give(group, layer, group.path or "/", tensors)
     if layer.body:
         _fill_layers(layer.body.layers, group, seen)
     for key, part in layer.parts.items():

@@ -87,7 +87,7 @@ class Reading:
     notes: dict[str, list[str]] = field(default_factory=dict)  # with the layers that each is about
     problems: dict[str, str] = field(default_factory=dict)
     calls: Counter[Layer] = field(default_factory=Counter)
-    steps: int = 0
+    nodes: int = 0
 
 
 @dataclass
@@ -153,8 +153,8 @@ class Call:
         if layout == x.layout:
             return x
         tensor, permutation = x.tensor, permute(invert(x.layout), layout)
-        if isinstance(tensor.op, ops.Transpose):
-            tensor, permutation = tensor.inputs[0], permute(tensor.op.permutation, permutation)
+        if isinstance(earlier := tensor.op, ops.Transpose):
+            tensor, permutation = tensor.inputs[0], permute(earlier.permutation, permutation)
         return Value(
             tensor if permutation == identity(x.rank) else self.node(ops.Transpose(permutation), tensor), layout
         )

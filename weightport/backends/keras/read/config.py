@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from weightport.backends.keras.read import keras1, tensorflow_ops
 from weightport.backends.keras.read.arguments import IRRELEVANT, policy_name
+from weightport.backends.keras.read.layers import OPERATIONS
 from weightport.backends.keras.read.network import Layer, Network, Ref, Refusal, Step, chain, leaves
 from weightport.errors import WeightportError
 from weightport.limits import MAX_NESTING, MAX_NODES, check_limit
@@ -78,6 +79,7 @@ def parse(data: dict[str, Any], major: int) -> Layer:
 class _Parser:
     major: int
     shared: dict[int, Layer] = field(default_factory=dict)
+    unmarked: dict[tuple[str, str], list[Layer]] = field(default_factory=dict)
     count: int = 0
 
     def layer(self, entry: Any, depth: int) -> Layer:
@@ -93,11 +95,17 @@ class _Parser:
             {"layers": config} if isinstance(config, list) else _need(dict, config, f"the config of a {kind!r:.80}")
         )
         name = _need(str, entry.get("name") or config.get("name") or kind.lower(), "a layer's name")
+        namesakes = self.unmarked.setdefault((name, kind), [])
+        if type(identity) is int and len(namesakes) == 1 and self.major >= 3 and "module" in entry:
+            # Keras 3 loses the mark of the first occurrence if that is in a nested model. Were this guess wrong,
+            # the weights of the other layer would be left over, which is an error.
+            return self.shared.setdefault(identity, namesakes[0])
         layer = Layer(name, kind, trainable=config.get("trainable") is not False)
         if kind in MODELS and _is_own(entry):
             layer.kind = "Functional" if kind == "Model" else kind
             read = self._functional if layer.kind == "Functional" else self._sequential
             layer.body = read(entry, config, depth + 1)
+            check_limit("The number of layers", layer.calls, MAX_NODES)
         else:
             try:
                 self._configure(layer, entry, config, depth + 1)
@@ -105,6 +113,8 @@ class _Parser:
                 layer.refusal = str(refusal)
         if type(identity) is int:
             self.shared[identity] = layer
+        else:
+            namesakes.append(layer)
         return layer
 
     def _configure(self, layer: Layer, entry: dict[str, Any], config: dict[str, Any], depth: int) -> None:
@@ -113,7 +123,7 @@ class _Parser:
         if "module" in entry:
             layer.is_op = ".ops" in entry["module"] or ".activations.activations" in entry["module"]
         else:
-            layer.is_op = self.major >= 3 and "trainable" not in config and layer.kind != "InputLayer"
+            layer.is_op = self.major >= 3 and "trainable" not in config and layer.kind in OPERATIONS
         if not layer.is_op and layer.kind != "InputLayer":
             layer.policy = policy_name(config.get("dtype"))
             config = {key: value for key, value in config.items() if key != "dtype"}
@@ -168,11 +178,14 @@ class _Parser:
                 except Refusal as refusal:
                     layer.refusal = str(refusal)
         inputs = list(leaves(_decode(config.get("input_layers"), ref)))
-        outputs = _decode(config.get("output_layers"), lambda *reference: ref(*reference[:3], output=True))
+        outputs = _decode(config.get("output_layers"), lambda name, call, index, *_: ref(name, call, index, None, True))
         for end in (*inputs, *leaves(outputs)):
             _need(Ref, end, "an input or output of the model")
         _need(Ref, inputs[0] if inputs else None, "the model's first input")
-        return Network(layers, [end.step for end in inputs], outputs[0] if _is_single(outputs) else outputs)
+        total = sum(layer.calls * len(steps[layer.name]) for layer in layers)
+        return Network(
+            layers, [end.step for end in inputs], outputs[0] if _is_single(outputs) else outputs, calls=total
+        )
 
 
 def _is_single(data: object) -> bool:

@@ -157,7 +157,7 @@ class _Importer:
             self._configure(layer, source, kind)
 
     def _configure(self, layer: Layer, source: Any, kind: Any) -> None:
-        parts = {key: getattr(source, key, None) for key in ("activation", "layer")}
+        parts: dict[str, Any] = {key: getattr(source, key, None) for key in ("activation", "layer")}
         function = parts["activation"]
         if getattr(self.keras.activations, getattr(function, "__name__", ""), None) is function:
             del parts["activation"]
@@ -251,7 +251,7 @@ class _Importer:
                 )
                 steps[id(node)] = Step(self.layer(source, label))
                 pending.append((steps[id(node)], source, node))
-            return Ref(steps[id(node)], index, tuple(value.shape) if value.shape and value.shape[0] is None else None)
+            return Ref(steps[id(node)], index)
 
         structure = replace_leaves(outputs, convert)
         while pending:

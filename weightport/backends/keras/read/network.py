@@ -49,6 +49,10 @@ class Layer:
     def parts(self) -> dict[str, "Layer"]:
         return {key: value for key, value in self.config.items() if isinstance(value, Layer)}
 
+    @property
+    def calls(self) -> int:
+        return 1 + (self.body.calls if self.body else sum(part.calls for part in self.parts.values()))
+
 
 @dataclass(eq=False)
 class Step:
@@ -80,6 +84,7 @@ class Network:
     inputs: list[Step]
     structure: Any
     traced: bool = False
+    calls: int = 0  # how many layers a saved model calls, those of nested models included
 
     @property
     def outputs(self) -> list[Any]:
@@ -118,7 +123,7 @@ def chain(layers: list[Layer], entry: Layer) -> Network:
     steps = [Step(entry)]
     for layer in layers:
         steps.append(Step(layer, (Ref(steps[-1], ALL),)))
-    return Network(layers, steps[:1], Ref(steps[-1], ALL))
+    return Network(layers, steps[:1], Ref(steps[-1], ALL), calls=sum(layer.calls for layer in layers))
 
 
 def leaves(data: Any) -> Iterator[Any]:

@@ -9,9 +9,9 @@ from weightport.backends.keras.read.layers.convolution import flipped, swap_chan
 from weightport.backends.keras.read.stores import Grouped, Listed, Store
 from weightport.errors import WeightportError
 from weightport.ir import ops
-from weightport.ir.graph import Node, Probe
+from weightport.ir.graph import Node
 from weightport.ir.model import Model
-from weightport.ir.shapes import Ints, identity
+from weightport.ir.shapes import Ints
 from weightport.ir.weights import Weight
 
 _Entry = tuple[str, list[Weight]]
@@ -56,23 +56,12 @@ def read_weights(model: Model, path: Path | str) -> Model:
     nodes = [graph[keys[0].rpartition(".")[0]] for keys in order]
     entries = _entries(store) if isinstance(store, Listed) else _in_layer_order(store, nodes)
     stored: dict[str, Weight] = {}
-    for number, (node, keys, (found, tensors)) in enumerate(zip(nodes, order, entries, strict=False)):
-        tensors = [replace(tensor, origin=f"#{number}:{position}") for position, tensor in enumerate(tensors)]
-        if tensors:
-            tensors[0] = _as_in_graph(node.op, tensors[0], theano)
+    for node, keys, (found, (first, *others)) in zip(nodes, order, entries, strict=False):
+        tensors = [_as_in_graph(node.op, first, theano), *others]
         check_shapes(store, node.name, [graph.weight_shapes[key] for key in keys], found, tensors)
         stored.update(zip(keys, tensors, strict=True))
     check_counts(store, [node.name for node in nodes], [found for found, _ in entries])
-
-    # A stock class numbers its unnamed layers by what the process built before, so they are found by position.
-    watched = {node.name: number for number, node in enumerate(nodes) if not isinstance(node.op, ops.Parameter)}
-    marked = tuple(
-        replace(node, origin=Probe(f"#{watched[node.name]}", 0, identity(len(node.shape))))
-        if node.name in watched and node.name not in graph.shared
-        else node
-        for node in graph.nodes
-    )
-    return replace(model, graph=replace(graph, nodes=marked), stored={key: stored[key] for key in graph.weight_shapes})
+    return replace(model, stored={key: stored[key] for key in graph.weight_shapes})
 
 
 def _in_layer_order(store: Grouped, nodes: list[Node]) -> list[_Entry]:
@@ -83,6 +72,8 @@ def _in_layer_order(store: Grouped, nodes: list[Node]) -> list[_Entry]:
         if not groups:
             raise misfit(store, f"it has no weights for the {node.op.name} {node.name!r}")
         group = groups.pop()
+        if not group.variables:
+            raise misfit(store, f"{group.path!r} is not a plain layer")
         entries[group.path] = group.tensors
     return [*entries.items(), *(entry for entry in _entries(store) if entry[0] not in entries)]
 

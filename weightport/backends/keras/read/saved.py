@@ -42,5 +42,5 @@ def read_saved(saved: Saved, input_shapes: Sequence[Ints] = ()) -> Model:
     major = int(version[0])
     theano = None if major == 1 and saved.backend is None else saved.backend == "theano"
     layer = parse(saved.config, major)
-    model = read_model(layer, major, theano, input_shapes, saved.store and partial(fill, layer, saved.store))
+    model = read_model(layer, major, theano, input_shapes, partial(fill, layer, saved.store) if saved.store else None)
     return replace(model, source=Source("file", "", "keras", input_shapes=tuple(input_shapes), keras_version=version))

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 
 from weightport.backends.keras.read import layers, tensorflow_ops
-from weightport.backends.keras.read.call import LAYERS, OPERATIONS
+from weightport.backends.keras.read.layers import LAYERS, OPERATIONS
+from weightport.backends.keras.read.layers.activation import ACTIVATIONS
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -17,11 +18,11 @@ def _listed(names: Iterable[str]) -> str:
 
 def supported_table() -> str:
     """A Markdown table of every layer, op and activation that is read."""
-    rows = [("Family", "Layers", "Op classes"), ("---",) * 3]
+    rows: list[tuple[str, ...]] = [("Family", "Layers", "Op classes"), ("---",) * 3]
     for family in layers.FAMILIES:
         names = ([n for n, f in table.items() if f.__module__ == family.__name__] for table in (LAYERS, OPERATIONS))
         rows.append((str(family.__doc__), *map(_listed, names)))
-    rows.append(("Activations by name", _listed(["linear", *layers.activation.ACTIVATIONS]), ""))
+    rows.append(("Activations by name", _listed(["linear", *ACTIVATIONS]), ""))
     rows.append(("`TFOpLambda` functions", "", _listed(tensorflow_ops.FUNCTIONS)))
     rows.append(("`TensorFlowOpLayer` ops", "", _listed(tensorflow_ops.RAW_OPS)))
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

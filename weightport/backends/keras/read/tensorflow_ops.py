@@ -80,7 +80,7 @@ _SPELLINGS = {
     "NHWC": "channels_last", "NCHW": "channels_first", "SAME": "same", "VALID": "valid",
     "DT_FLOAT": "float32", "DT_DOUBLE": "float64", "DT_HALF": "float16",
 }  # fmt: skip
-_DEFAULTS = {"var": None, "validate_indices": None, "conjugate": False, "preserve_aspect_ratio": False, "batch_dims": 0}
+_DEFAULTS = {"conjugate": False, "preserve_aspect_ratio": False, "batch_dims": 0}
 
 
 def as_keras(layer: Layer, args: list[Any], kwargs: dict[str, Any]) -> _Call:
@@ -97,7 +97,9 @@ def as_keras(layer: Layer, args: list[Any], kwargs: dict[str, Any]) -> _Call:
     kwargs = {
         key: _SPELLINGS.get(value, value) if isinstance(value, str) else value
         for key, value in kwargs.items()
-        if key != "name" and not (key in _DEFAULTS and _DEFAULTS[key] == value)
+        if key != "name"
+        and (value is not None or key == "slice_spec")
+        and not (key in _DEFAULTS and _DEFAULTS[key] == value)
     }
     if function in ("resize_bilinear", "resize_nearest_neighbor"):
         return "ResizeV1", args, kwargs | {"interpolation": function.split("_")[1]}
@@ -114,8 +116,8 @@ def _adjusted(op: str, args: list[Any], kwargs: dict[str, Any]) -> _Call:
         kwargs.pop("data_format", None)
     elif op == "Gelu":
         kwargs.setdefault("approximate", False)
-    elif op in ("Softmax", "LogSoftmax", "Take") and kwargs.get("axis") is None:
-        kwargs["axis"] = 0 if op == "Take" else -1
+    elif op == "Take":
+        kwargs.setdefault("axis", 0)
     elif op == "Einsum" and args:
         operands = kwargs.pop("inputs", args[1:])
         args, kwargs = operands if isinstance(operands, list) else [operands], kwargs | {"subscripts": args[0]}
@@ -127,16 +129,15 @@ def _adjusted(op: str, args: list[Any], kwargs: dict[str, Any]) -> _Call:
             match kwargs[key], kwargs.get("data_format"):
                 case ([1, 1, *space], "channels_first") | ([1, *space, 1], "channels_last" | None) if len(space) == 2:
                     kwargs[key] = space
-                case None, _:
-                    del kwargs[key]
     return op, args, kwargs
 
 
 def _raw(config: dict[str, Any], args: list[Any]) -> _Call:
     """A node of a TensorFlow graph, as early tf.keras stored it."""
-    match config.get("node_def"), config.get("constants", {}):
-        case {"op": str(op)} as node, dict(constants) if isinstance(node.get("attr", {}), dict):
-            attributes = {key: _attribute(value) for key, value in node.get("attr", {}).items()}
+    node = config.get("node_def")
+    match {"attr": {}} | node if isinstance(node, dict) else None, config.get("constants", {}):
+        case {"op": str(op), "attr": dict(given)}, dict(constants):
+            attributes = {key: _attribute(value) for key, value in given.items()}
         case _:
             raise Refusal("its node_def is damaged")
     if op not in RAW_OPS:

@@ -112,8 +112,6 @@ def _run(reading: Reading, network: Network, inputs: Sequence[Any], place: _Plac
     for step in network.schedule():
         if step in results:
             continue
-        reading.steps += 1
-        check_limit("The number of layers", reading.steps, MAX_NODES)
         args, kwargs = replace_leaves((step.args, step.kwargs), look_up)
         try:
             results[step] = _invoke(reading, step.layer, args, kwargs, place)
@@ -188,6 +186,8 @@ def _translate(reading: Reading, layer: Layer, args: list[Any], kwargs: dict[str
         call.note("Regularizers and constraints belong to Keras' training loop, and are not carried over")
     if layer.policy not in ("float32", "_infer"):
         call.note(f"The result computes in float32, where the source's dtype policy is {layer.policy}")
+    reading.nodes += len(call.made)
+    check_limit("The number of layers", reading.nodes, MAX_NODES)
     _name(call, result, reading.calls[layer])
     reading.calls[layer] += 1
     return result

@@ -7,6 +7,7 @@ from weightport.backends.keras.read.call import LAYERS, OPERATIONS, Reader
 from weightport.backends.keras.read.layers import (
     activation,
     arithmetic,
+    attention,
     convolution,
     dense,
     indexing,
@@ -19,9 +20,12 @@ from weightport.backends.keras.read.layers import (
 from weightport.backends.keras.read.network import Refusal
 from weightport.ir.shapes import Shape
 
+__all__ = ["FAMILIES", "LAYERS", "OPERATIONS", "RECORD_DEFAULT_MODE", "declared_input", "reader"]
+
 FAMILIES = (
     convolution,
     dense,
+    attention,
     pooling,
     normalisation,
     activation,

@@ -112,9 +112,8 @@ def _is_one(x: Value) -> bool:
 def matmul(call: Call, x: Operand, y: Operand, transpose_a: bool = False, transpose_b: bool = False) -> Value:
     plain = len(y.shape) == 2 <= len(x.shape) and not (transpose_a or transpose_b)
     if plain and isinstance(x, Value) and isinstance(y, Value) and isinstance(y.tensor.op, ops.Parameter):
-        result = call.each(
-            ops.Dense(y.tensor.op.shape, False), call.along(x, -1), {"kernel": y.tensor.weights["value"]}
-        )
+        kernel = y.tensor.weights["value"]
+        result = call.each(ops.Dense(kernel.shape, False), call.along(x, -1), {"kernel": kernel})
         result.tensor.trainable, result.tensor.tie = y.tensor.trainable, (y.tensor.tie, "dense")
         return result
     left = ("...ji" if transpose_a else "...ij") if len(x.shape) > 1 else "j"

@@ -96,8 +96,8 @@ def slice_op(call: Call, x: Value, start_indices: Ints, shape: Shape) -> Value:
 @reads(operations="Split")
 def split(call: Call, x: Value, indices_or_sections: int | Ints, axis: int = 0) -> list[Value]:
     axis = positive(axis, x.rank)
-    if isinstance(count := indices_or_sections, int):
-        size = _size(x, axis)
+    if isinstance(indices_or_sections, int):
+        size, count = _size(x, axis), indices_or_sections
         expect(count > 0 and size % count == 0, f"{count} parts do not divide {size}")
         indices_or_sections = tuple(range(size // count, size, size // count))
     return [cut(call, x, {axis: slice(*ends)}) for ends in pairwise((None, *indices_or_sections, None))]

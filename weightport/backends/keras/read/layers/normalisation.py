@@ -5,7 +5,7 @@ from typing import Any, Literal
 from weightport.backends.keras.read.call import Call, Operand, Value, positive, reads
 from weightport.backends.keras.read.layers.arithmetic import combine
 from weightport.backends.keras.read.layers.pooling import Axes, reduce, variance
-from weightport.backends.keras.read.network import Refusal
+from weightport.backends.keras.read.network import Layer, Refusal
 from weightport.ir import ops
 from weightport.ir.shapes import Ints, expect, known
 from weightport.ir.weights import Weight
@@ -126,6 +126,17 @@ def normalize(call: Call, x: Value, axis: Axes = -1, order: Literal[1, 2] = 2, e
 @reads("UnitNormalization")
 def unit_norm(call: Call, x: Value, axis: Axes = -1) -> Value:
     return normalize(call, x, axis, 2, 1e-12 if call.reading.major >= 3 else 1e-6)
+
+
+@reads("SpectralNormalization")
+def spectral_norm(call: Call, x: Value, layer: Layer, power_iterations: int = 1) -> Any:
+    """The stored kernel is the normalised one."""
+    y = call.invoke(layer, x)
+    if not layer.slots or layer.body:
+        raise Refusal("wraps a layer that is not a plain one with a kernel")
+    call.weight((1, layer.slots[0].shape[-1]), statistic=True)
+    call.note("Spectral normalisation acts in training only, and is left out")
+    return y
 
 
 @reads("LayerScale")
