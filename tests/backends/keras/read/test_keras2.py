@@ -39,34 +39,131 @@ def adapted(x):
 
 
 ROWS = {
-    "convolutions": (IMAGE, lambda x: L.Conv2DTranspose(3, 3, 2, "same")(L.SeparableConv2D(5, 2)(L.DepthwiseConv2D(2, depth_multiplier=2)(x)))),
+    "convolutions": (
+        IMAGE,
+        lambda x: L.Conv2DTranspose(3, 3, 2, "same")(
+            L.SeparableConv2D(5, 2)(L.DepthwiseConv2D(2, depth_multiplier=2)(x))
+        ),
+    ),
     "output padding": (IMAGE, lambda x: L.Conv2DTranspose(3, (3, 4), 2, "same", output_padding=(0, 1))(x)),
     "hard sigmoid": (IMAGE, lambda x: L.Activation("hard_sigmoid")(x)),
-    "activations": (IMAGE, lambda x: [L.Activation(name)(x) for name in ("swish", "gelu", "mish", "selu", "softmax", tf.nn.leaky_relu, tf.nn.relu6)]),
-    "activation layers": (IMAGE, lambda x: [L.LeakyReLU()(x), L.LeakyReLU(0.1)(x), L.ThresholdedReLU(0.5)(x), L.ReLU(2, 0.1, 1)(x), L.PReLU(shared_axes=[1])(x)]),
+    "activations": (
+        IMAGE,
+        lambda x: [
+            L.Activation(name)(x)
+            for name in ("swish", "gelu", "mish", "selu", "softmax", tf.nn.leaky_relu, tf.nn.relu6)
+        ],
+    ),
+    "activation layers": (
+        IMAGE,
+        lambda x: [
+            L.LeakyReLU()(x),
+            L.LeakyReLU(0.1)(x),
+            L.ThresholdedReLU(0.5)(x),
+            L.ReLU(2, 0.1, 1)(x),
+            L.PReLU(shared_axes=[1])(x),
+        ],
+    ),
     "layer as activation": (IMAGE, lambda x: L.Conv2D(3, 2, activation=L.PReLU())(x)),
-    "norms": (IMAGE, lambda x: [L.BatchNormalization()(x), L.LayerNormalization([1, 2])(x), L.GroupNormalization(2)(x), L.UnitNormalization()(x)]),
+    "norms": (
+        IMAGE,
+        lambda x: [
+            L.BatchNormalization()(x),
+            L.LayerNormalization([1, 2])(x),
+            L.GroupNormalization(2)(x),
+            L.UnitNormalization()(x),
+        ],
+    ),
     "slash in a name": (IMAGE, lambda x: L.Conv2D(2, 1, name="stem/conv")(L.BatchNormalization(name="stem")(x))),
-    "preprocessing": (IMAGE, lambda x: [L.Rescaling(RAMP.tolist(), 1)(x), L.Resizing(5, 9)(x), L.CenterCrop(4, 5)(x), L.RandomCrop(4, 5)(x)]),
+    "preprocessing": (
+        IMAGE,
+        lambda x: [L.Rescaling(RAMP.tolist(), 1)(x), L.Resizing(5, 9)(x), L.CenterCrop(4, 5)(x), L.RandomCrop(4, 5)(x)],
+    ),
     "adapted": (IMAGE, adapted),
-    "augmentation": (IMAGE, lambda x: L.SpatialDropout2D(0.5)(block(L.RandomFlip(), L.RandomZoom(0.2), L.RandomContrast(0.1))(x))),
+    "augmentation": (
+        IMAGE,
+        lambda x: L.SpatialDropout2D(0.5)(block(L.RandomFlip(), L.RandomZoom(0.2), L.RandomContrast(0.1))(x)),
+    ),
     "attention": ((5, 4), lambda x: L.MultiHeadAttention(2, 3)(x, x)),
-    "time distributed": ((3, *IMAGE), lambda x: L.TimeDistributed(block(L.Conv2D(2, 2), L.BatchNormalization(), L.Flatten()))(x)),
+    "time distributed": (
+        (3, *IMAGE),
+        lambda x: L.TimeDistributed(block(L.Conv2D(2, 2), L.BatchNormalization(), L.Flatten()))(x),
+    ),
     "nested, feeding a layer": (IMAGE, lambda x: L.Dense(2)(inner()(x))),
     "nested twice over": (IMAGE, lambda x: block(inner(), L.BatchNormalization(), L.Dense(4))(x) + x),
     "nested and shared": (IMAGE, lambda x: twice(inner())(x)),
     "sequence, shared": (IMAGE, lambda x: twice(block(L.Conv2D(4, 1), L.BatchNormalization()))(x)),
     "operators": (IMAGE, lambda x: (1 - x) * RAMP / (abs(x) + 1) + x**2 - tf.maximum(-x, 0.5) + 2 * x),
-    "functions": (IMAGE, lambda x: [tf.nn.gelu(x) - x, tf.nn.swish(x), tf.nn.leaky_relu(x, 0.1), tf.nn.softmax(x), tf.clip_by_value(x, -1, 2), tf.math.l2_normalize(x, -1), tf.identity(x) * 2]),
-    "reductions": (IMAGE, lambda x: [tf.reduce_mean(x, [1, 2], keepdims=True), tf.reduce_max(x, axis=-1), tf.math.reduce_std(x, 1), tf.norm(x, axis=-1)]),
-    "shapes": (IMAGE, lambda x: [tf.reshape(x, [-1, 63, 4]), tf.transpose(x, [0, 3, 1, 2]), tf.squeeze(tf.expand_dims(x, 1), 1), tf.concat([x, -x], 2), tf.stack([x, x], -1)]),
-    "slices": (IMAGE, lambda x: [x[:, 1:-1, ::2], x[:, :, 0], x[:, None, :, ::-1], *tf.split(x, 2, -1), *tf.split(x, [2, -1], 1), tf.gather(x, [2, 0], axis=3)]),
-    "padding": (IMAGE, lambda x: [tf.pad(x, SIDES), tf.pad(x, SIDES, "REFLECT"), tf.pad(x, SIDES, constant_values=2.0)]),
-    "images": (EVEN, lambda x: [tf.nn.depth_to_space(x, 2), tf.nn.space_to_depth(x, 2), tf.image.resize(x, (5, 9)), tf.image.resize(x, (5, 9), "nearest"), tf.nn.max_pool2d(x, 3, 2, "SAME"), tf.nn.avg_pool(x, [1, 2, 2, 1], [1, 1, 1, 1], "VALID")]),
-    "old resizes": (EVEN, lambda x: [tf.compat.v1.image.resize_bilinear(x, (9, 9), align_corners=True), tf.compat.v1.image.resize_nearest_neighbor(x, (9, 9))]),
-    "sizes at run time": (IMAGE, lambda x: [tf.reshape(x, [tf.shape(x)[0], -1, tf.shape(x)[3]]), tf.image.resize(x, tf.shape(x)[1:3] * 2)]),
+    "functions": (
+        IMAGE,
+        lambda x: [
+            tf.nn.gelu(x) - x,
+            tf.nn.swish(x),
+            tf.nn.leaky_relu(x, 0.1),
+            tf.nn.softmax(x),
+            tf.clip_by_value(x, -1, 2),
+            tf.math.l2_normalize(x, -1),
+            tf.identity(x) * 2,
+        ],
+    ),
+    "reductions": (
+        IMAGE,
+        lambda x: [
+            tf.reduce_mean(x, [1, 2], keepdims=True),
+            tf.reduce_max(x, axis=-1),
+            tf.math.reduce_std(x, 1),
+            tf.norm(x, axis=-1),
+        ],
+    ),
+    "shapes": (
+        IMAGE,
+        lambda x: [
+            tf.reshape(x, [-1, 63, 4]),
+            tf.transpose(x, [0, 3, 1, 2]),
+            tf.squeeze(tf.expand_dims(x, 1), 1),
+            tf.concat([x, -x], 2),
+            tf.stack([x, x], -1),
+        ],
+    ),
+    "slices": (
+        IMAGE,
+        lambda x: [
+            x[:, 1:-1, ::2],
+            x[:, :, 0],
+            x[:, None, :, ::-1],
+            *tf.split(x, 2, -1),
+            *tf.split(x, [2, -1], 1),
+            tf.gather(x, [2, 0], axis=3),
+        ],
+    ),
+    "padding": (
+        IMAGE,
+        lambda x: [tf.pad(x, SIDES), tf.pad(x, SIDES, "REFLECT"), tf.pad(x, SIDES, constant_values=2.0)],
+    ),
+    "images": (
+        EVEN,
+        lambda x: [
+            tf.nn.depth_to_space(x, 2),
+            tf.nn.space_to_depth(x, 2),
+            tf.image.resize(x, (5, 9)),
+            tf.image.resize(x, (5, 9), "nearest"),
+            tf.nn.max_pool2d(x, 3, 2, "SAME"),
+            tf.nn.avg_pool(x, [1, 2, 2, 1], [1, 1, 1, 1], "VALID"),
+        ],
+    ),
+    "old resizes": (
+        EVEN,
+        lambda x: [
+            tf.compat.v1.image.resize_bilinear(x, (9, 9), align_corners=True),
+            tf.compat.v1.image.resize_nearest_neighbor(x, (9, 9)),
+        ],
+    ),
+    "sizes at run time": (
+        IMAGE,
+        lambda x: [tf.reshape(x, [tf.shape(x)[0], -1, tf.shape(x)[3]]), tf.image.resize(x, tf.shape(x)[1:3] * 2)],
+    ),
     "products": ((5, 4), lambda x: [tf.matmul(x, x, transpose_b=True), tf.cast(x > 0, tf.float32)]),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", ROWS)

@@ -88,7 +88,10 @@ ROWS = {
     "pool ops": (IMAGE, lambda x: K.average_pool(K.max_pool(x, 2, 1), 3, 2, "same")),
     "adaptive pools": (IMAGE, lambda x: [L.AdaptiveAveragePooling2D((4, 3))(x), L.AdaptiveMaxPooling2D(2)(x)]),
     "global pools": (FREE, lambda x: [L.GlobalAveragePooling2D()(x), L.GlobalMaxPooling2D(keepdims=True)(x)]),
-    "global pools, 1d and 3d": ([SIGNAL, VOLUME], lambda x, y: [L.GlobalMaxPooling1D()(x), L.GlobalAveragePooling3D()(y)]),
+    "global pools, 1d and 3d": (
+        [SIGNAL, VOLUME],
+        lambda x, y: [L.GlobalMaxPooling1D()(x), L.GlobalAveragePooling3D()(y)],
+    ),
     "reductions": (IMAGE, lambda x: [K.sum(x, 1), K.mean(x, (1, -1), True), K.max(x, -1), K.amin(x, (1, 2))]),
     "spread": (IMAGE, lambda x: [K.var(x, (1, 2)), K.std(x, -1, True), K.norm(x, axis=-1), *K.moments(x, [1, 2])]),
     # Dense layers
@@ -97,11 +100,17 @@ ROWS = {
     "dense on images": (IMAGE, new(L.Dense, 7)),
     "einsum dense": (SIGNAL, new(L.EinsumDense, "abc,cde->abde", (None, 2, 3), bias_axes="d", activation="relu")),
     "einsum dense, ellipsis": (IMAGE, new(L.EinsumDense, "...x,xy->...y", 5, bias_axes="y")),
-    "products": (SIGNAL, lambda x: [K.matmul(x, K.swapaxes(x, 1, 2)), K.einsum("bij,bik->bjk", x, x), x @ np.tri(4, 3, dtype="f")]),
+    "products": (
+        SIGNAL,
+        lambda x: [K.matmul(x, K.swapaxes(x, 1, 2)), K.einsum("bij,bik->bjk", x, x), x @ np.tri(4, 3, dtype="f")],
+    ),
     "dot": ([SIGNAL, SIGNAL], lambda x, y: [L.Dot(1)([x, y]), L.Dot(-1, normalize=True)([x[:, 0], y[:, 1]])]),
     "time distributed": (VOLUME, lambda x: L.TimeDistributed(L.Conv2D(3, 2, activation="relu"))(x)),
     "self-attention": (IMAGE, lambda x: L.MultiHeadAttention(2, 3, value_dim=5, dropout=0.1)(x, x)),
-    "cross-attention": ([SIGNAL, (5, 3)], lambda x, y: L.MultiHeadAttention(2, 3, use_bias=False, output_shape=6)(x, y)),
+    "cross-attention": (
+        [SIGNAL, (5, 3)],
+        lambda x, y: L.MultiHeadAttention(2, 3, use_bias=False, output_shape=6)(x, y),
+    ),
     # Normalisation
     "batch norm": (IMAGE, new(L.BatchNormalization)),
     "batch norm, no scale": (IMAGE, new(L.BatchNormalization, scale=False, epsilon=0.1)),
@@ -121,16 +130,25 @@ ROWS = {
     "activations by name": (EVEN, lambda x: [L.Activation(name)(3 * x) for name in ACTIVATIONS]),
     "leaky relu defaults": (IMAGE, lambda x: [L.LeakyReLU()(x), K.leaky_relu(x), L.ELU(0.5)(x), K.celu(x, 2.0)]),
     "gelu defaults": (IMAGE, lambda x: [K.gelu(x) - x, K.gelu(x, approximate=False) - x]),
-    "relu options": (IMAGE, lambda x: [L.ReLU(*o)(3 * x) for o in ((6,), (2, 0.1), (None, 0.2), (3, 0.1, 1), (None, 0, 1))]),
+    "relu options": (
+        IMAGE,
+        lambda x: [L.ReLU(*o)(3 * x) for o in ((6,), (2, 0.1), (None, 0.2), (3, 0.1, 1), (None, 0, 1))],
+    ),
     "relu function": (IMAGE, lambda x: keras.activations.relu(x, max_value=1.5)),
     "prelu, per element": (IMAGE, new(L.PReLU)),
     "prelu, per channel": (FREE, new(L.PReLU, shared_axes=[1, 2])),
     "layer as activation": (IMAGE, lambda x: L.Conv2D(3, 2, activation=L.LeakyReLU(0.1))(x)),
     "softmax axes": (IMAGE, lambda x: [L.Softmax()(x), L.Softmax(1)(x), L.Softmax((1, 2))(x), K.log_softmax(x, 2)]),
-    "functions": (IMAGE, lambda x: [f(positive(x)) for f in (K.sqrt, K.rsqrt, K.log, K.exp, K.erf, K.sin, K.reciprocal)]),
+    "functions": (
+        IMAGE,
+        lambda x: [f(positive(x)) for f in (K.sqrt, K.rsqrt, K.log, K.exp, K.erf, K.sin, K.reciprocal)],
+    ),
     "comparisons": (IMAGE, lambda x: [K.where(x > 1, x, -x), K.cast(x <= 0, "float32"), K.threshold(x, 0.5, 2.0)]),
     # Merging and arithmetic
-    "merges": ([IMAGE] * 3, lambda *x: [kind()(list(x)) for kind in (L.Add, L.Multiply, L.Average, L.Maximum, L.Minimum)]),
+    "merges": (
+        [IMAGE] * 3,
+        lambda *x: [kind()(list(x)) for kind in (L.Add, L.Multiply, L.Average, L.Maximum, L.Minimum)],
+    ),
     "subtract": ([IMAGE] * 2, new(L.Subtract)),
     "merge of two ranks": (IMAGE, lambda x: L.Multiply()([x, L.GlobalAveragePooling2D()(x)])),
     "concatenate": (IMAGE, lambda x: [L.Concatenate()([x, -x]), K.concatenate([x, x * 2], 1), K.stack([x, -x], 2)]),
@@ -139,14 +157,23 @@ ROWS = {
     # Shapes
     "reshape": (IMAGE, then(new(L.Conv2D, 4, 1), new(L.Reshape, (7, -1, 2)))),
     "permute": (IMAGE, then(new(L.Permute, (3, 1, 2)), new(L.Conv2D, 3, 2))),
-    "pixel shuffle": (IMAGE, then(new(L.Reshape, (9, 7, 1, 2, 2)), new(L.Permute, (1, 4, 2, 5, 3)), new(L.Reshape, (18, 14, 1)))),
+    "pixel shuffle": (
+        IMAGE,
+        then(new(L.Reshape, (9, 7, 1, 2, 2)), new(L.Permute, (1, 4, 2, 5, 3)), new(L.Reshape, (18, 14, 1))),
+    ),
     "channel shuffle": (IMAGE, then(new(L.Reshape, (9, 7, 2, 2)), new(L.Permute, (1, 2, 4, 3)), new(L.Reshape, IMAGE))),
     "depth and space": (EVEN, lambda x: [K.depth_to_space(K.tile(x, (1, 1, 1, 2)), 2), K.space_to_depth(x, 2)]),
-    "shape ops": (IMAGE, lambda x: [K.reshape(x, (-1, 63, 4)), K.moveaxis(x, 1, -1), K.squeeze(K.expand_dims(x, 2)[:, :1], 1)]),
+    "shape ops": (
+        IMAGE,
+        lambda x: [K.reshape(x, (-1, 63, 4)), K.moveaxis(x, 1, -1), K.squeeze(K.expand_dims(x, 2)[:, :1], 1)],
+    ),
     "padding": (IMAGE, then(new(L.ZeroPadding2D, ((0, 1), (2, 3))), new(L.Cropping2D, ((2, 0), (1, 3))))),
     "padding 1d": (SIGNAL, then(new(L.ZeroPadding1D, (1, 3)), new(L.Cropping1D, (2, 1)), new(L.UpSampling1D, 3))),
     "padding 3d": (VOLUME, then(new(L.ZeroPadding3D, (1, 0, 2)), new(L.Cropping3D, 1), new(L.UpSampling3D, (1, 2, 3)))),
-    "pad op": (IMAGE, lambda x: [K.pad(x, ((0, 0), (1, 2), (2, 0), (0, 0)), mode) for mode in ("reflect", "symmetric")]),
+    "pad op": (
+        IMAGE,
+        lambda x: [K.pad(x, ((0, 0), (1, 2), (2, 0), (0, 0)), mode) for mode in ("reflect", "symmetric")],
+    ),
     "slices": (IMAGE, lambda x: [x[:, 1:-2:2, None, 3], x[..., ::-1], K.slice(x, (0, 1, 2, 0), (-1, 3, 2, 4))]),
     "splits": (IMAGE, lambda x: [*K.split(x, 2, -1), *K.split(x, [2, 3], 1), K.unstack(x, axis=3)[1]]),
     "picks": (IMAGE, lambda x: [K.take(x, np.array([3, -1, 0]), 2), K.flip(x, 1), K.roll(x, 2, 2), K.repeat(x, 2, 3)]),
@@ -158,21 +185,62 @@ ROWS = {
     "adapted statistics": (IMAGE, lambda x: [adapted(x), adapted(x, (1, 3)), adapted(x, None)]),
     "upsampling": (FREE, lambda x: [L.UpSampling2D((2, 3), interpolation=way)(x) for way in ("nearest", "bilinear")]),
     "resizing": (IMAGE, lambda x: [L.Resizing(13, 4, way)(x) for way in ("nearest", "bilinear")]),
-    "resizing to an aspect": (IMAGE, lambda x: [L.Resizing(4, 6, **{f"{way}_to_aspect_ratio": True})(x) for way in ("crop", "pad")]),
+    "resizing to an aspect": (
+        IMAGE,
+        lambda x: [L.Resizing(4, 6, **{f"{way}_to_aspect_ratio": True})(x) for way in ("crop", "pad")],
+    ),
     "resize op": (FREE, lambda x: K.image.resize(x, (5, 17))),
     "centre crop": (IMAGE, lambda x: [L.CenterCrop(4, 4)(x), L.CenterCrop(10, 5)(x)]),
-    "training only": (IMAGE, then(new(L.RandomFlip), new(L.RandomRotation, 0.2), new(L.GaussianNoise, 1.0), new(L.SpatialDropout2D, 0.5), new(L.Dropout, 0.5), new(L.ActivityRegularization, 0.1), new(L.Identity))),
+    "training only": (
+        IMAGE,
+        then(
+            new(L.RandomFlip),
+            new(L.RandomRotation, 0.2),
+            new(L.GaussianNoise, 1.0),
+            new(L.SpatialDropout2D, 0.5),
+            new(L.Dropout, 0.5),
+            new(L.ActivityRegularization, 0.1),
+            new(L.Identity),
+        ),
+    ),
     # Channels first
     "first: flatten": (IMAGE, first(lambda x: [L.Dense(3)(L.Flatten(**FIRST)(x)), L.Dense(3)(L.Flatten()(x))])),
     "first: reshape": (IMAGE, first(new(L.Reshape, (6, -1)))),
     "first: last axis": (IMAGE, first(lambda x: [L.Dense(2)(x), L.Softmax()(x), L.LayerNormalization()(x)])),
-    "first: norms": (IMAGE, first(lambda x: [L.GroupNormalization(2, 1)(x), L.LayerNormalization((1, 2))(x), adapted(x, 1)])),
+    "first: norms": (
+        IMAGE,
+        first(lambda x: [L.GroupNormalization(2, 1)(x), L.LayerNormalization((1, 2))(x), adapted(x, 1)]),
+    ),
     "first: prelu": (IMAGE, first(lambda x: [L.PReLU()(x), L.PReLU(shared_axes=[2, 3])(x)])),
     "first: constants": (IMAGE, first(lambda x: x * RAMP[:, None, None] + RAMP[:3])),
-    "first: indexing": (IMAGE, first(lambda x: [x[:, 1], x[:, :, 2], K.mean(x, 3), K.pad(x, ((0, 0), (1, 0), (0, 2), (0, 0)))])),
-    "first: spatial": (IMAGE, first(then(*(new(*row, **FIRST) for row in ((L.ZeroPadding2D, (1, 2)), (L.MaxPooling2D, 2), (L.UpSampling2D, (1, 2)), (L.Cropping2D, (1, 0)), (L.Conv2DTranspose, 2, 2), (L.SeparableConv2D, 3, 2), (L.GlobalMaxPooling2D,)))))),
-    "first: excitation": (IMAGE, first(lambda x: L.Multiply()([L.Reshape((4, 1, 1))(L.GlobalAveragePooling2D(**FIRST)(x)), x]))),
-}  # fmt: skip
+    "first: indexing": (
+        IMAGE,
+        first(lambda x: [x[:, 1], x[:, :, 2], K.mean(x, 3), K.pad(x, ((0, 0), (1, 0), (0, 2), (0, 0)))]),
+    ),
+    "first: spatial": (
+        IMAGE,
+        first(
+            then(
+                *(
+                    new(*row, **FIRST)
+                    for row in (
+                        (L.ZeroPadding2D, (1, 2)),
+                        (L.MaxPooling2D, 2),
+                        (L.UpSampling2D, (1, 2)),
+                        (L.Cropping2D, (1, 0)),
+                        (L.Conv2DTranspose, 2, 2),
+                        (L.SeparableConv2D, 3, 2),
+                        (L.GlobalMaxPooling2D,),
+                    )
+                )
+            )
+        ),
+    ),
+    "first: excitation": (
+        IMAGE,
+        first(lambda x: L.Multiply()([L.Reshape((4, 1, 1))(L.GlobalAveragePooling2D(**FIRST)(x)), x])),
+    ),
+}
 
 
 @pytest.mark.parametrize("name", ROWS)

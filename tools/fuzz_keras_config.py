@@ -1,0 +1,82 @@
+"""Fuzz the Keras config reader with atheris (`pip install atheris`).
+
+    python -m tools.fuzz_keras_config -max_total_time=120
+
+Bytes choose edits to the JSON tree of a valid config, since random bytes would hardly get past the JSON parser.
+An edited config has to be refused with a `WeightportError`, or give a graph that survives its own JSON form.
+"""
+
+import copy
+import json
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+CONFIGS = Path(__file__).parents[1] / "tests" / "fixtures" / "keras_configs.jsonl"
+ODD_VALUES: list[Any] = [
+    None, True, False, 0, 1, -1, 2, 3, -7, 2**31, 10**400, 0.5, -0.0, 1e308, float("inf"), float("nan"), "", "same",
+    "channels_first", "x", "...", [], [[]], [0], [1, 1], [-1, -1], [None], [None, 0], [1, 2, 3], [[1, 2], [3]], ["a"],
+    ["x", 0, 0], {}, {"class_name": "__ellipsis__"}, {"start": 1, "stop": None, "step": -1}, {"config": {}},
+]  # fmt: skip
+
+
+def configs() -> list[Any]:
+    return [json.loads(line) for line in CONFIGS.read_text().splitlines()]
+
+
+def _places(data: Any) -> Iterator[tuple[Any, Any]]:
+    for key in data if isinstance(data, dict) else range(len(data)) if isinstance(data, list) else ():
+        yield data, key
+        yield from _places(data[key])
+
+
+def edited(seeds: list[Any], below: Callable[[int], int]) -> Any:
+    """One of the configs after a few edits. `below(n)` picks a number under `n`."""
+    config = json.loads(json.dumps(seeds[below(len(seeds))]))
+    for _ in range(1 + below(3)):
+        places = list(_places(config))
+        if not places:
+            break
+        (holder, key), kind = places[below(len(places))], below(8)
+        if kind == 0:
+            del holder[key]
+            continue
+        donors = list(_places(seeds[below(len(seeds))])) if kind < 4 else []
+        donors = [place for place in donors if kind == 1 or place[1] == key]
+        donor, at = donors[below(len(donors))] if donors else (ODD_VALUES, below(len(ODD_VALUES)))
+        holder[key] = copy.deepcopy(donor[at])
+    return config
+
+
+def accepts(config: Any) -> bool:
+    from weightport.backends.keras.read.files import Saved
+    from weightport.backends.keras.read.saved import read_saved
+    from weightport.errors import WeightportError
+    from weightport.ir.serial import from_json, to_json
+
+    try:
+        graph = read_saved(Saved(config)).graph
+    except WeightportError:
+        return False
+    assert from_json(json.loads(json.dumps(to_json(graph), allow_nan=False))) == graph
+    return True
+
+
+def main() -> None:
+    import atheris
+
+    with atheris.instrument_imports(include=["weightport"]):
+        import weightport.backends.keras.read  # noqa: F401
+    seeds = configs()
+
+    def one_input(data: bytes) -> None:
+        provider = atheris.FuzzedDataProvider(data)
+        accepts(edited(seeds, lambda n: provider.ConsumeIntInRange(0, n - 1)))
+
+    atheris.Setup(sys.argv, one_input)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()
