@@ -15,8 +15,9 @@ from torchvision.ops import SqueezeExcitation, StochasticDepth
 
 from tests.backends.torch.read.parity import Net, assert_close, assert_converts, op_names, run_converted, run_torch
 from tests.calibration import calibrate_torch, sample
+from tools import torch_ops
 from weightport.backends.torch.emit import build
-from weightport.backends.torch.read import read_live, supported_ops
+from weightport.backends.torch.read import read_live
 from weightport.errors import UnsupportedError, WeightportError
 from weightport.ir import ops
 from weightport.ir.graph import Scope
@@ -278,5 +279,4 @@ def test_a_module_for_one_batch_size_is_refused():
 
 def test_the_docs_list_the_ops_that_are_read():
     text = (Path(__file__).parents[4] / "docs" / "torch.md").read_text(encoding="utf-8")
-    for group, names in supported_ops().items():
-        assert f"| {group} | {', '.join(f'`{name}`' for name in names)} |" in text
+    assert torch_ops.table() in text
