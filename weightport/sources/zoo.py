@@ -30,16 +30,18 @@ def load_network(name: str, request: Request) -> Model:
     known = defaults(version.build)
     check(name, request.settings, known)
     chosen = with_input_shape(request.settings, known, in_ir_layout(request.input_shapes, framework))
+    build = _builder(name, version, chosen)
     if weights == "imagenet" and request.with_weights:
-        _builder(name, version, chosen)({})  # settings that do not fit are refused before a download
+        build({})  # settings that do not fit are refused before a download
         found = resolve(_published(name, checkpoint, chosen))
         file = WeightsFile(found.path, framework)
     if found and found.transform_input is not None and "transform_input" in known:
         chosen.setdefault("transform_input", found.transform_input)
 
-    model, shown = (
-        _fitted(name, version, chosen, file) if file else (unfilled(_builder(name, version, chosen)({}), request), {})
-    )
+    if file:
+        model, shown = _fitted(name, version, chosen, file)
+    else:
+        model, shown = unfilled(build({}), request), {}
     if file and request.with_weights and "transform_input" in known.keys() - chosen.keys():
         raise WeightportError(
             f"A state dict does not say whether {name} transforms its input. Add `--set transform_input=true` if the "
@@ -48,6 +50,8 @@ def load_network(name: str, request: Request) -> Model:
     if found and checkpoint:
         found, assumed = _with_preprocessing(found, checkpoint, chosen)
         notes += assumed
+    if file and not version.stock:
+        notes += (f"Weights do not show padding, activations or epsilons: check that yours are those of {name}.",)
     stock, arguments = stock_class(version, framework, known | chosen | shown, model.graph)
     settings = request.settings | shown
     source = Source("zoo", name, framework, weights, None, settings, request.input_shapes, stock, arguments)
@@ -137,6 +141,7 @@ def _builder(name: str, version: Version, settings: Settings) -> Build:
         # Like the stock classes, a network without its top takes images of any size.
         if not arguments.get("include_top", True) and not arguments.get("aux"):
             arguments.setdefault("input_shape", (None, None, defaults(version.build)["input_shape"][-1]))
-        return replace(version.build(**arguments), name=name)
+        graph: Graph = version.build(**arguments)
+        return replace(graph, name=name)
 
     return build
