@@ -14,7 +14,6 @@ from weightport.ir.shapes import Ints
 from weightport.ir.weights import Array, Weight
 
 _NEUTRAL = {"bias": 0.0, "beta": 0.0, "gamma": 1.0}
-_LINEAR = ops.Conv | ops.Dense
 
 
 @dataclass
@@ -54,10 +53,10 @@ def _batch_norm(target: Graph, ours: Node, theirs: Node, result: Absorbed) -> No
     assert isinstance(ours.op, ops.BatchNorm) and isinstance(theirs.op, ops.BatchNorm)
     before = target[theirs.inputs[0]]
     weights, earlier = result.weights[theirs.name], result.weights[before.name]
-    foldable = isinstance(before.op, _LINEAR) and target.sole_reader(before.name) is not None
+    alone = target.sole_reader(before.name) is not None
     shift = ours.op.epsilon - theirs.op.epsilon
     differences = {
-        "bias before a batch norm": foldable and "bias" in earlier and "bias" not in target.roles(before),
+        "bias before a batch norm": alone and "bias" in earlier and "bias" not in target.roles(before),
         "batch norm's epsilon": np.float32(ours.op.epsilon) != np.float32(theirs.op.epsilon),
         "batch norm's scale": ours.op.scale and not theirs.op.scale,
         "batch norm's offset": ours.op.center and not theirs.op.center,
@@ -81,7 +80,7 @@ def _batch_norm(target: Graph, ours: Node, theirs: Node, result: Absorbed) -> No
     variance = np.maximum(variance + shift, 0)
     gain = gamma * np.sqrt(variance + theirs.op.epsilon) / spread
     if not theirs.op.scale and not np.allclose(gain, 1, rtol=1e-12, atol=0):
-        if foldable:
+        if alone and isinstance(before.op, ops.Conv | ops.Dense):
             earlier |= {role: _scaled(weight, gain) for role, weight in earlier.items()}
             mean = mean * gain
             result.changed.add(ours.inputs[0])
