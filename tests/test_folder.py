@@ -63,7 +63,8 @@ def test_force_replaces_our_files_and_keeps_the_users(tmp_path, swap):
     out.chmod(0o750)
 
     convert(out, "keras", force=True)
-    assert contents(out) == own | contents(convert(tmp_path / "fresh", "keras").folder)
+    fresh = contents(convert(tmp_path / "fresh", "keras").folder)
+    assert contents(out) == own | fresh | {"weightport.json": fresh["weightport.json"].replace(b"/fresh", b"/out")}
     assert (os.readlink(out / "data"), (out / "empty").is_dir()) == ("../nowhere", True)
     assert out.stat().st_mode & 0o777 == 0o750
     assert sorted(os.listdir(tmp_path)) == ["fresh", "out"]
@@ -167,12 +168,10 @@ for line in sys.stdin:
 @pytest.mark.skipif(sys.platform != "linux", reason="the atomic swap is Linux's")
 @pytest.mark.parametrize("swap", ["one swap", "two renames"])
 def test_a_kill_before_any_file_operation_leaves_the_old_folder_or_the_new(tmp_path, swap):
-    versions = []
+    out, versions, seen = tmp_path / "home" / "out", [], []
     for seed in (0, 1):
-        made = convert(tmp_path / str(seed), seed=seed).folder
-        (made / "notes.txt").write_text("mine")
-        versions.append(contents(made))
-    out, seen = tmp_path / "home" / "out", []
+        (convert(out, seed=seed).folder / "notes.txt").write_text("mine")
+        versions.append(contents(out.rename(tmp_path / str(seed))))
     command = [sys.executable, "-c", KILLED, str(out), swap]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     with subprocess.Popen(command, cwd=Path(__file__).parents[1], **pipes) as runs:

@@ -1,5 +1,6 @@
 import copy
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import weightport
-from tests.tiny import tiny, weighted
+from tests.tiny import LOCATION, tiny, weighted
 from weightport import WeightportError, limits
 from weightport.ir import input, network
 from weightport.ir.model import Preprocessing, Source
@@ -41,8 +42,18 @@ def test_it_has_the_documented_entries(data):
     assert (data["format"], data["verification"]) == (1, None)
     assert data["inputs"] == [{"name": "image", "shape": [None, 3, 10, 8], "transpose": [0, 3, 1, 2]}]
     assert data["outputs"] == [{"name": "softmax", "shape": [None, 3], "transpose": [0, 1]}]
-    assert list(data["provenance"]) == ["source", "hashes", "versions", "licence"]
+    assert list(data["provenance"]) == ["source", "hashes", "folder", "versions", "licence"]
     assert data["provenance"]["versions"]["weightport"] == weightport.__version__
+
+
+def test_a_source_is_followed_when_it_moves_with_the_folder_and_not_when_it_stays(tiny_files, tmp_path):
+    project = tmp_path / "project"
+    project.mkdir()
+    shutil.copy(tiny_files["torch"], project / "weights")
+    weightport.convert(LOCATION, "keras", project / "runs" / "out", weights=project / "weights", verify=False)
+    source = read_manifest(project.rename(tmp_path / "moved") / "runs" / "out").source
+    assert (source.location, source.weights) == (LOCATION, str(tmp_path / "moved" / "weights"))
+    assert source.weights_file == source.weights and source.weights in source.hashes
 
 
 def test_a_transpose_goes_to_the_graphs_layout_and_on_to_the_results():

@@ -95,7 +95,7 @@ def convert(
         with writing(place):
             check_space(folder, 4 * sum(math.prod(weight.shape) for weight in emitted.weights.values()), place)
             emitted.write(folder)
-        manifest = _describe(written, emitted, to, into, optimize)
+        manifest = _describe(written, emitted, place, to, into, optimize)
         report = None
         if verifier is not None:
             report = verifier.check(
@@ -145,7 +145,7 @@ def _emit(model: Model, to: Framework, into: str | None, optimize: bool) -> tupl
     return model, emitter(to).emit(model, inference=optimize)
 
 
-def _describe(model: Model, emitted: Emitted, to: Framework, into: str | None, optimize: bool) -> Manifest:
+def _describe(model: Model, emitted: Emitted, place: Path, to: Framework, into: str | None, optimize: bool) -> Manifest:
     graph = model.graph
     return Manifest(
         framework=to,
@@ -156,6 +156,7 @@ def _describe(model: Model, emitted: Emitted, to: Framework, into: str | None, o
         output_layouts=emitted.output_layouts,
         source=model.source,
         graph=graph,
+        folder=str(place),
         versions={"weightport": VERSION, "python": sys.version.split()[0], "numpy": np.__version__},
         licence=model.licence,
         into=into,

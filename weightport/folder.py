@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from weightport.errors import WeightportError
-from weightport.manifest import read_manifest
+from weightport.manifest import written_files
 
 _WORKSPACE = ".weightport-partial-"
 
@@ -36,7 +36,7 @@ def check_target(out: Path, force: bool, sources: Sequence[Path] = ()) -> tuple[
     if not any(out.iterdir()):
         return ()
     try:
-        return read_manifest(out).files
+        return written_files(out)
     except WeightportError:
         raise WeightportError(
             f"{out} has no valid weightport.json, and --force replaces only a folder that weightport wrote. "

@@ -1,9 +1,12 @@
 """`weightport.json`: what an output folder holds, and where it came from."""
 
 import json
+import os
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, get_args
 
 from weightport.errors import WeightportError
 from weightport.ir import serial
@@ -15,6 +18,7 @@ from weightport.limits import MAX_CONFIG_BYTES, check_limit
 FORMAT = 1
 NAME = "weightport.json"
 
+T = TypeVar("T")
 WeightsFile = Literal["model.safetensors", "model.keras", "model.weights.h5"]
 
 
@@ -29,7 +33,7 @@ class Port:
 
 @dataclass(frozen=True)
 class Manifest:
-    """`framework` is the folder's own; `source.framework` is the one it came from.
+    """`framework` is the folder's own; `source.framework` is the one it came from. `folder` is where it was written.
 
     `probes` and the layouts are those of the `Emitted` that was written, so that they outlast changes to an emitter.
     """
@@ -42,6 +46,7 @@ class Manifest:
     output_layouts: tuple[Ints, ...]
     source: Source
     graph: Graph
+    folder: str = ""
     versions: dict[str, str] = field(default_factory=dict)
     licence: str | None = None
     verification: dict[str, Any] | None = None
@@ -55,13 +60,13 @@ class Manifest:
     @property
     def files(self) -> tuple[str, ...]:
         """The files that weightport wrote."""
-        return ("model.py", self.weights_file, NAME)
+        return _files(self.weights_file)
 
     def to_json(self) -> dict[str, Any]:
         data = {key: serial.encode(value) for key, value in vars(self).items() if key != "graph"}
         source = data.pop("source")
         provenance = {"source": source, "hashes": source.pop("hashes", {})}
-        provenance |= {key: data.pop(key) for key in ("versions", "licence")}
+        provenance |= {key: data.pop(key) for key in ("folder", "versions", "licence")}
         return {"format": FORMAT, "provenance": provenance, **data, "graph": serial.to_json(self.graph)}
 
 
@@ -87,6 +92,44 @@ def write_manifest(manifest: Manifest, folder: Path) -> None:
 
 
 def read_manifest(folder: str | Path) -> Manifest:
+    manifest = _read(folder, parse_manifest)
+    return replace(manifest, source=_followed(manifest.source, manifest.folder, os.path.realpath(folder)))
+
+
+def _followed(source: Source, before: str, now: str) -> Source:
+    """Look for source files that are gone in the same place relative to the folder: the two often move together."""
+
+    def follow(path: str) -> str:
+        if not (os.path.isabs(path) and os.path.isabs(before)) or os.path.exists(path):
+            return path
+        with suppress(ValueError):  # on another drive
+            if os.path.exists(moved := os.path.normpath(os.path.join(now, os.path.relpath(path, before)))):
+                return moved
+        return path
+
+    file, colon, name = source.location.rpartition(":")
+    return replace(
+        source,
+        location=follow(file) + colon + name if file.lower().endswith(".py") else follow(source.location),
+        weights=source.weights and follow(source.weights),
+        weights_file=source.weights_file and follow(source.weights_file),
+        hashes={follow(path): digest for path, digest in source.hashes.items()},
+    )
+
+
+def written_files(folder: Path) -> tuple[str, ...]:
+    """`read_manifest(folder).files`, without the time that checking a graph takes."""
+    weights = _read(folder, lambda content: _document(content).get("weights_file"))
+    if weights not in get_args(WeightsFile):
+        raise WeightportError(f"{folder / NAME} names no weights file.")
+    return _files(weights)
+
+
+def _files(weights: str) -> tuple[str, ...]:
+    return ("model.py", weights, NAME)
+
+
+def _read(folder: str | Path, parse: Callable[[bytes], T]) -> T:
     path = Path(folder, NAME)
     try:
         if not path.is_file():
@@ -96,19 +139,24 @@ def read_manifest(folder: str | Path) -> Manifest:
     except OSError as error:
         raise WeightportError(f"Cannot read {path}: {error.strerror}.") from None
     try:
-        return parse_manifest(content)
+        return parse(content)
     except WeightportError as error:
         raise WeightportError(f"Cannot use {path}: {str(error).rstrip('.')}. Convert again to rewrite it.") from None
 
 
-def parse_manifest(content: bytes) -> Manifest:
-    """Read a manifest, trusting nothing in it."""
+def _document(content: bytes) -> dict[str, Any]:
     try:
         data = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise WeightportError(f"it is not valid JSON ({error})") from None
     if not isinstance(data, dict) or data.pop("format", None) != FORMAT:
         raise WeightportError(f"it is not in format {FORMAT}. If a newer weightport wrote it, upgrade")
+    return data
+
+
+def parse_manifest(content: bytes) -> Manifest:
+    """Read a manifest, trusting nothing in it."""
+    data = _document(content)
     provenance = serial.decode(_Provenance, data.pop("provenance", None), "provenance")
     graph = serial.from_json(data.pop("graph", None))
     # The source and the graph are checked already, so the smallest valid ones stand in for them.
@@ -117,6 +165,7 @@ def parse_manifest(content: bytes) -> Manifest:
         serial.decode(Manifest, data | stand_ins, "manifest"),
         graph=graph,
         source=replace(provenance.source, hashes=provenance.hashes),
+        folder=provenance.folder,
         versions=provenance.versions,
         licence=provenance.licence,
     )
@@ -128,6 +177,7 @@ def parse_manifest(content: bytes) -> Manifest:
 class _Provenance:
     source: Source
     hashes: dict[str, str]
+    folder: str
     versions: dict[str, str]
     licence: str | None
 

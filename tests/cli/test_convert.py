@@ -70,8 +70,9 @@ def test_the_same_input_gives_the_same_bytes(run, tiny_files, tmp_path):
     for seed, zone in (("1", "UTC"), ("2", "Asia/Tokyo")):
         environment = os.environ | {"PYTHONHASHSEED": seed, "TZ": zone}
         for to, source in sources.items():
-            done = run("convert", *source, "--to", to, "-o", f"{seed}/{to}", "--no-verify", env=environment)
+            done = run("convert", *source, "--to", to, "-o", f"out/{to}", "--no-verify", env=environment)
             assert done.returncode == 0, done.stderr
+        (tmp_path / "out").rename(tmp_path / seed)
     assert contents(tmp_path / "1") == contents(tmp_path / "2")
 
 

@@ -1,5 +1,7 @@
 """The command line. Command NAME is `command` in `cli/NAME.py`, which is imported only when it is needed."""
 
+import atexit
+import gc
 import importlib
 import os
 import signal
@@ -40,6 +42,16 @@ def _unwinding_signals() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
+def _collect_seldom() -> None:
+    """Imports and graphs make many objects and little garbage. Searching them, as the interpreter does throughout and
+    several times on its way out, takes a seventh of a quick conversion.
+    """
+    gc.set_threshold(50_000)
+    for last_step in (gc.freeze, gc.collect):  # they run in reverse
+        atexit.unregister(last_step)
+        atexit.register(last_step)
+
+
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -55,6 +67,7 @@ class Commands(click.Group):
         from weightport.cli.output import printable
 
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        _collect_seldom()
         try:
             with _unwinding_signals(), progress.shown():
                 return super().invoke(ctx)

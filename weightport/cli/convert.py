@@ -35,6 +35,7 @@ def command(source: SourceOptions, no_verify: bool, as_json: bool, **options: An
     SOURCE is a name from `weightport list`; a Keras file (.keras, .h5, or an architecture's .json with --weights); or
     package.module:callable or file.py:callable, which returns a graph, a Keras model or an nn.Module.
     """
+    _import_numpy_without_threads()
     from weightport.conversion import VerificationError, convert
 
     try:
@@ -58,6 +59,15 @@ def command(source: SourceOptions, no_verify: bool, as_json: bool, **options: An
         echo_json(_document(done))
     else:
         click.echo(printable(_text(done)))
+
+
+def _import_numpy_without_threads() -> None:
+    """NumPy starts a spinning thread for each core, and a conversion multiplies no matrices. The workers do."""
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        import numpy  # noqa: F401
+
+        del os.environ["OPENBLAS_NUM_THREADS"]
 
 
 def _document(done: "Conversion") -> dict[str, Any]:

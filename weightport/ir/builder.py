@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, overload
 
 from weightport.errors import WeightportError
 from weightport.ir import ops
@@ -79,7 +79,14 @@ def numbered(*layers: Layer, name: str) -> Layer:
     return sequence(layer(run), name=name)
 
 
-def block(function: Callable[..., Any]) -> Callable[..., Any]:
+class BlockFunction(Protocol):
+    @overload
+    def __call__(self, x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, *args: Any, **kwargs: Any) -> Layer: ...
+
+
+def block(function: Callable[..., Any]) -> BlockFunction:
     """Make a function a kind of block, which is emitted once, as a class or function. Calls may add `name=`.
 
     The function either returns a pipeline or takes the tensor `x` first. Called without a tensor, the block is a layer.

@@ -48,9 +48,9 @@ def decode(kind: type[T], data: Any, where: str) -> T:
 
 
 def _decode(kind: Any, data: Any, where: str) -> Any:
-    origin, options = get_origin(kind), get_args(kind)
-    if kind is Any or (kind in (int, str, bool, NoneType) and type(data) is kind):
+    if kind is Any or (type(data) is kind and kind in (int, str, bool, NoneType)):
         return data
+    origin, options = get_origin(kind), get_args(kind)
     if kind is float and (type(data) is float or data in ("inf", "-inf") or (type(data) is int and abs(data) < 1e300)):
         return float(data)
     if origin is Literal and data in options:
