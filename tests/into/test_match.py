@@ -1,9 +1,9 @@
 import pytest
 
 from weightport import ir
-from weightport.into.match import Mismatch, match
-from weightport.into.simplify import simplify
 from weightport.ir import activation, avg_pool2d, conv2d, max_pool2d, ops, padding2d
+from weightport.ir.match import Mismatch, match
+from weightport.ir.simplify import simplify
 
 relu = activation("relu")
 K = [3, 3, 3, 4]

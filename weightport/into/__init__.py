@@ -11,12 +11,12 @@ from weightport.backends.variables import variables
 from weightport.errors import WeightportError
 from weightport.into import source, weights
 from weightport.into.absorb import absorb
-from weightport.into.match import Mismatch, match
-from weightport.into.simplify import needed, simplify
 from weightport.into.target import open_target
 from weightport.ir import ops
 from weightport.ir.graph import Graph, Node
+from weightport.ir.match import Mismatch, match
 from weightport.ir.model import Framework, Model
+from weightport.ir.simplify import needed, simplify
 
 __all__ = ["fit"]
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from weightport.backends import flatten
-from weightport.into.match import Mismatch, Pair
 from weightport.ir import ops
 from weightport.ir.graph import Graph, Node
+from weightport.ir.match import Mismatch, Pair
 from weightport.ir.shapes import Ints
 from weightport.ir.weights import Array, Weight
 

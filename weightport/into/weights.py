@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from weightport.into.absorb import Absorbed
-from weightport.into.match import Mismatch
 from weightport.into.target import Target
+from weightport.ir.match import Mismatch
 from weightport.ir.weights import Weight
 
 

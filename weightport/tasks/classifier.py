@@ -15,13 +15,13 @@ from weightport.backends.source.preprocess import preprocessor
 from weightport.checkpoints.published import SCALINGS
 from weightport.errors import WeightportError, require
 from weightport.ir import ops
+from weightport.ir.describe import sample_shape
 from weightport.ir.graph import Graph
 from weightport.ir.model import Framework, Model, Preprocessing
 from weightport.ir.shapes import Ints, known
 from weightport.ir.weights import Array
 from weightport.manifest import read_manifest
 from weightport.sources.callables import users_code
-from weightport.tasks.describe import sample_shape
 from weightport.tasks.images import open_image
 
 

@@ -7,8 +7,8 @@ from html import escape
 
 from weightport.ir import ops
 from weightport.ir.blocks import Block, nest
+from weightport.ir.describe import dimensions, operation, per_axis, printable, sample_shape, settings
 from weightport.ir.graph import Graph, Node
-from weightport.tasks.describe import dimensions, operation, per_axis, printable, sample_shape, settings
 from weightport.tasks.layout import Figure, Row, arrange
 
 _MARGIN = 10  # inside a frame

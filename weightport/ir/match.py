@@ -7,8 +7,8 @@ import numpy as np
 
 from weightport.errors import WeightportError
 from weightport.ir import ops
+from weightport.ir.describe import operation, settings
 from weightport.ir.graph import Graph, Node
-from weightport.tasks.describe import operation, settings
 
 Pair = tuple[Node, Node]  # the source's, the target's
 
