@@ -9,7 +9,7 @@ import pytest
 import safetensors.numpy
 import torch
 
-from tests.backends.emit.running import assert_same, in_keras, in_torch, samples, with_weights
+from tests.backends.emit.running import assert_same, in_keras, in_torch, samples, with_weights, written
 from weightport import ir
 from weightport.backends.keras import emit as keras_emit
 from weightport.backends.torch import emit as torch_emit
@@ -133,3 +133,29 @@ def test_keras_compiles_with_xla():
     network, (x,) = keras_emit.build(model), samples(model.graph)
     network.compile(jit_compile=keras.backend.backend() != "torch")
     assert_same([keras.ops.convert_to_numpy(network(x))], [network.predict(x, verbose=0)])
+
+
+def test_frozen_statistics_stay_frozen_beside_a_scale_that_trains(tmp_path):
+    model = with_weights(apply(ops.BatchNorm(0.1, 0.9, True, True, frozen=True), ir.input([5, 5, 4])))
+    (x,), built = samples(model.graph), written(keras_emit, model, tmp_path)[1]
+    for network in (built, keras.saving.load_model(tmp_path / "model.keras")):
+        assert len(network.trainable_weights) == 2
+        assert_same([keras.ops.convert_to_numpy(network(x))], [keras.ops.convert_to_numpy(network(x, training=True))])
+
+
+def test_an_input_that_nothing_reads_keeps_its_place(tmp_path):
+    idle, used = ir.input([3], name="idle"), ir.input([5, 5, 4], name="used")
+    agree(with_weights(apply(CONV, used), [idle, used]), tmp_path)
+
+
+def test_a_channels_first_keras_json_gives_no_other_network(tmp_path):
+    model = with_weights(ir.input([4, 4, 4]) | ir.conv2d([3, 3, 4, 4]) | ir.max_pool2d([2, 2]) | ir.fully_connected(3))
+    inputs = samples(model.graph)
+    expected = in_torch(model, inputs, tmp_path)
+    keras.config.set_image_data_format("channels_first")
+    try:
+        with pytest.raises(AssertionError, match="channels_last"):
+            written(keras_emit, model, tmp_path)
+        assert_same(expected, [keras.saving.load_model(tmp_path / "model.keras").predict(inputs[0], verbose=0)])
+    finally:
+        keras.config.set_image_data_format("channels_last")

@@ -35,8 +35,3 @@ def call_order(
         for parent in inputs_of(step):
             depths[parent] = max(depths.get(parent, 0), depth + 1)
     return [met[layer] for layer in sorted(met, key=lambda layer: -layer_depths[layer])]
-
-
-def layer_order(outputs: Sequence[T], inputs_of: Callable[[T], Iterable[T]]) -> list[T]:
-    """The order of `model.layers`, where each layer is called once."""
-    return call_order(outputs, inputs_of, lambda layer: layer)

@@ -10,6 +10,12 @@ from weightport.backends.source.variables import function_body
 
 RESERVED = {*GLOBALS, "keras", "layers", "ops", "name"}
 
+# Under the other setting the layers would still build where sizes happen to agree, and compute something else.
+_BUILD = '''
+def build():
+    """The network, with untrained weights."""
+    assert keras.config.image_data_format() == "channels_last", "needs the channels_last format"'''
+
 _LOADING = '''
 def load(weights=WEIGHTS):
     """The network with its trained weights."""
@@ -28,7 +34,7 @@ def module_parts(root: Routine) -> tuple[list[str], list[str]]:
         inputs, body = function_body(block.routine, taken | {p.hint for p in block.parameters}, INDENT)
         parts.append("\n".join([*signature(block.name, inputs, block.parameters, "* name", ""), *body]))
     _, body = function_body(whole.routine, taken, INDENT)
-    parts.append("\n".join(["def build():", f'{INDENT}"""The network, with untrained weights."""', *body]))
+    parts.append("\n".join([_BUILD, *body]))
     used = set(re.findall(r"(?<![\w.])(layers|ops|np)\.", "\n".join(parts)))
     imports = ["import keras", *["import numpy as np"] * ("np" in used)]
     if modules := sorted(used - {"np"}):

@@ -177,7 +177,7 @@ def pad(w: Writer, op: ops.Pad, x: Value) -> Result:
     if op.mode == "constant":
         return w.function("pad", x, pad_width=op.pads, constant_values=min(max(op.value, _LOWEST), -_LOWEST))
     small = all(n is None or max(pair) < n for n, pair in zip(x.shape, op.pads, strict=True))
-    if op.mode == "reflect" and spatial and small:
+    if op.mode == "reflect" and spatial and small and rank < 3:  # the torch backend cannot reflect a volume
         return w.function("pad", x, pad_width=op.pads, mode="reflect")
     return compose.pad_with_copies(w.apply, op, x)
 
