@@ -10,10 +10,9 @@ import copy
 import json
 import sys
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from functools import cache
 from typing import Any
 
-CONFIGS = Path(__file__).parents[1] / "tests" / "fixtures" / "keras_configs.jsonl"
 ODD_VALUES: list[Any] = [
     None, True, False, 0, 1, -1, 2, 3, -7, 2**31, 10**400, 0.5, -0.0, 1e308, float("inf"), float("nan"), "", "same",
     "channels_first", "x", "...", [], [[]], [0], [1, 1], [-1, -1], [None], [None, 0], [1, 2, 3], [[1, 2], [3]], ["a"],
@@ -21,8 +20,25 @@ ODD_VALUES: list[Any] = [
 ]  # fmt: skip
 
 
+@cache
 def configs() -> list[Any]:
-    return [json.loads(line) for line in CONFIGS.read_text().splitlines()]
+    """The configs of the models in the reader's own tests, without the settings that it passes over."""
+    import keras
+    import tf_keras
+
+    from tests.backends.keras.read import customary, handmade, test_keras2, test_layers
+    from tests.backends.keras.read.parity import functional
+    from weightport.backends.keras.read.arguments import IRRELEVANT
+
+    def relevant(data: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in data.items() if not IRRELEVANT.fullmatch(key) and key != "registered_name"}
+
+    nets = [functional(keras, *row) for row in test_layers.ROWS.values()]
+    nets += [
+        functional(tf_keras, *row) for row in (*test_keras2.ROWS.values(), (test_keras2.IMAGE, test_keras2.raw_ops))
+    ]
+    nets += [build(library) for build in customary.MODELS[:4] for library in (keras, tf_keras)]
+    return [handmade.KERAS_1, *(json.loads(net.to_json(), object_hook=relevant) for net in nets)]
 
 
 def _places(data: Any) -> Iterator[tuple[Any, Any]]:

@@ -148,6 +148,13 @@ BAD = {
     "positions.*limit": model((2,), layer("RepeatVector", "a", "x", n=2**30)),
     "nesting of models.*limit": nested(MAX_NESTING + 1),
     "number of layers.*limit": nested(40, calls=2),
+    "'first'.*never runs": {
+        "class_name": "Sequential",
+        "config": [layer("Lambda", "first", batch_input_shape=[None, 2])],
+    },
+    "(?s)'x'.*int32.*'words'.*integers.*'memory'.*recurrent": model(
+        (5,), layer("Embedding", "words", "x"), layer("GRU", "memory", "words"), dtype="int32"
+    ),
     "--input-shape": {"class_name": "Sequential", "config": [layer("ReLU", "a")]},
 }
 

@@ -1,5 +1,7 @@
 """Files of Keras 1 and of Theano, which no Keras that installs today can write or judge. PyTorch is the reference."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -75,3 +77,69 @@ def test_keras_2_on_theano(tmp_path):
     weights = {"conv": [kernel.flip(2, 3).permute(2, 3, 1, 0)]}
     read = read_file(write_h5(tmp_path / "net.h5", config, weights, keras_version="2.0.6", backend="theano"))
     assert np.array_equal(read.weights["conv.kernel"], kernel.permute(2, 3, 1, 0))
+
+
+@pytest.mark.parametrize(("naming", "flips"), [("conv_{}_W", True), ("conv_{}_W:0", False), ("conv_{}_W_1:0", False)])
+def test_the_names_of_keras_1_weights_tell_the_backend(naming, flips, tmp_path):
+    kernel = draw(2, 3, 2, 3)
+    config = model((5, 5, 2), layer("Convolution2D", "conv", "x", nb_filter=3, nb_row=2, nb_col=3, bias=False))
+    read = read_file(write_h5(tmp_path / "net.h5", config, {"conv": [kernel]}, naming, keras_version="1.2.2"))
+    assert np.array_equal(read.weights["conv.kernel"], kernel.flip(0, 1) if flips else kernel)
+    assert bool(read.notes) == flips
+
+
+def theano_pool(kind, x, size, stride):
+    """What Keras asked of Theano for `same`: equal padding on both sides that is never counted, and then a crop."""
+    sides = [size - 2 if size > 2 and size % 2 else size - 1] * 4
+    if kind == "Max":
+        y = F.max_pool2d(F.pad(x, sides, value=-np.inf), size, stride)
+    else:
+        y = F.avg_pool2d(F.pad(x, sides), size, stride) / F.avg_pool2d(F.pad(x * 0 + 1, sides), size, stride)
+    return y[..., : -(-x.shape[2] // stride), : -(-x.shape[3] // stride)]
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("size", [2, 3, 4, 5])
+def test_theano_has_its_own_same_padding(size, stride, tmp_path):
+    x, kernel = torch.tensor(samples([(None, 2, 8, 7)])[0]), draw(2, 2, size, size)
+    convolved = F.conv2d(x, kernel, None, stride, size // 2)[..., : -(-8 // stride), : -(-7 // stride)]
+    stored, window = {"a": [kernel.flip(2, 3).permute(2, 3, 1, 0)]}, {"filters": 2, "kernel_size": size}
+    cases = [("Conv2D", window | {"use_bias": False}, stored, convolved)]
+    cases += [(f"{k}Pooling2D", {"pool_size": size}, {}, theano_pool(k, x, size, stride)) for k in ("Max", "Average")]
+    if size % 2:
+        cases.append(
+            ("Conv2DTranspose", *cases[0][1:3], F.conv_transpose2d(x, kernel, None, stride, size // 2, stride - 1))
+        )
+    for kind, settings, weights, y in cases:
+        config = model(
+            (2, 8, 7), layer(kind, "a", "x", strides=stride, padding="same", data_format="channels_first", **settings)
+        )
+        read = read_file(write_h5(tmp_path / "net.h5", config, weights, keras_version="2.0.6", backend="theano"))
+        assert error([y.numpy()], run_torch(read, [x.numpy()])) < 1e-5, kind
+
+
+def test_the_habits_of_early_keras_2(tmp_path):
+    config = model(
+        (4,),
+        layer("ReLU", "limit", "x", max_value={"type": "ndarray", "value": 1.5}),
+        layer("Merge", "both", "limit", "x", mode="concat", mode_type="raw", concat_axis=1),
+    )
+    read, (x,) = read_file(write_h5(tmp_path / "net.h5", config, {}, keras_version="2.1.2")), samples([(None, 4)])
+    assert error([np.hstack([x.clip(0, 1.5), x])], run_torch(read, [x])) == 0
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_bare_list_of_layers(indent, tmp_path):
+    layers = [layer("Dense", "dense", units=3, batch_input_shape=[None, 2])]
+    (tmp_path / "net.json").write_text(json.dumps(layers, indent=indent))
+    assert read_file(tmp_path / "net.json").graph["dense"].shape == (None, 3)
+
+
+@pytest.mark.parametrize(("version", "count"), [("2.2.4", 2), ("2.10.0", 0)])
+def test_what_an_old_keras_may_have_meant_otherwise_is_noted(version, count, tmp_path):
+    config = model(
+        (4, 4, 1),
+        layer("UpSampling2D", "up", "x", interpolation="bilinear"),
+        layer("Activation", "own", "up", activation="gelu"),
+    )
+    assert len(read_file(write_h5(tmp_path / "net.h5", config, {}, keras_version=version)).notes) == count

@@ -1,6 +1,7 @@
 """Models of Keras 2, with `tf_keras` as the reference: its files, its TensorFlow ops and its live models."""
 
 import json
+import shutil
 import zipfile
 
 import h5py
@@ -84,7 +85,7 @@ ROWS = {
         IMAGE,
         lambda x: L.SpatialDropout2D(0.5)(block(L.RandomFlip(), L.RandomZoom(0.2), L.RandomContrast(0.1))(x)),
     ),
-    "attention": ((5, 4), lambda x: L.MultiHeadAttention(2, 3)(x, x)),
+    "attention": ((5, 4), lambda x: [L.MultiHeadAttention(2, 3)(x, x), L.Attention(True)([x, -x])]),
     "time distributed": (
         (3, *IMAGE),
         lambda x: L.TimeDistributed(block(L.Conv2D(2, 2), L.BatchNormalization(), L.Flatten()))(x),
@@ -162,6 +163,7 @@ ROWS = {
         IMAGE,
         lambda x: [tf.reshape(x, [tf.shape(x)[0], -1, tf.shape(x)[3]]), tf.image.resize(x, tf.shape(x)[1:3] * 2)],
     ),
+    "a range from sizes": (IMAGE, lambda x: x[:, : tf.shape(x)[1] // 2]),
     "products": ((5, 4), lambda x: [tf.matmul(x, x, transpose_b=True), tf.cast(x > 0, tf.float32)]),
 }
 
@@ -199,44 +201,48 @@ def test_freezing_reorders_a_nested_model(frozen, named, tmp_path):
     assert [node.trainable for node in model.graph.nodes[1:]] == expected
 
 
+@pytest.mark.parametrize("separator", ["/", "\\"], ids=["posix", "windows"])
 @pytest.mark.parametrize("doubled", [False, True])
-def test_the_archives_of_keras_2_13_and_2_14(doubled, tmp_path):
+def test_the_archives_of_keras_2_13_and_2_14(doubled, separator, tmp_path):
     net = scramble(block(L.InputLayer(IMAGE), *(L.Conv2D(4, 1, activation="tanh") for _ in range(7))))
     with zipfile.ZipFile(save(net, tmp_path / "new.keras")) as archive:
         archive.extractall(tmp_path / "old")
     with h5py.File(tmp_path / "old/model.weights.h5", "r+") as file:
-        file.move("layers", "_layer_checkpoint_dependencies")
-        for number in range(6, 0, -1) if doubled else ():
-            file["_layer_checkpoint_dependencies"].move(f"conv2d_{number}", f"conv2d_{2 * number}")
+        for number in range(7):
+            new, old = (f"conv2d_{n}".removesuffix("_0") for n in (number, 2 * number if doubled else number))
+            file.move(f"layers/{new}", f"_layer_checkpoint_dependencies{separator}{old}")
+    path = shutil.make_archive(tmp_path / "old", "zip", tmp_path / "old")
     inputs = samples([(None, *IMAGE)])
-    assert error(run_keras(net, inputs), run_torch(read_file(tmp_path / "old"), inputs)) < 1e-5
+    assert error(run_keras(net, inputs), run_torch(read_file(path), inputs)) < 1e-5
+
+
+def raw(op, inputs, constants=(), **attributes):
+    count = len(inputs) + len(constants)
+    attributes = {"T": {"type": "DT_FLOAT"}, **attributes}
+    node = {"name": op, "op": op, "input": [f"in{i}" for i in range(count)], "attr": attributes}
+    return tf_keras.src.engine.base_layer.TensorFlowOpLayer(node, op, dict(constants))(inputs)
+
+
+def raw_ops(x):
+    whole = {"Index": {"type": "DT_INT32"}, "ellipsis_mask": {"i": "1"}, "shrink_axis_mask": {"i": "4"}}
+    ranges = {1: np.int32([0, 1, 2]), 2: np.int32([0, 6, 3]), 3: np.int32([1, 2, 1])}
+    return [
+        raw("AddV2", [x, raw("Relu6", [x])]),
+        raw("Sub", [x], {0: np.float32(1.5)}),
+        raw("Mul", [x], {1: RAMP}),
+        raw("Mean", [x], {1: np.int32([1, 2])}, keep_dims={"b": True}),
+        raw("ConcatV2", [x, x], {2: np.int32(-1)}, N={"i": "2"}),
+        raw("MirrorPad", [x], {1: np.int32(SIDES)}, mode={"s": "UkVGTEVDVA=="}),
+        raw("DepthToSpace", [x], block_size={"i": "2"}, data_format={"s": "TkhXQw=="}),
+        raw("StridedSlice", [x], ranges, end_mask={"i": "2"}, **whole),
+        raw("ResizeBilinear", [x], {1: np.int32([5, 9])}, half_pixel_centers={"b": True}),
+        raw("LeakyRelu", [x], alpha={"f": 0.25}),
+        *raw("Split", [x], {0: np.int32(3)}, num_split={"i": "2"}),
+    ]
 
 
 def test_raw_tensorflow_ops(tmp_path):
-    def raw(op, inputs, constants=(), **attributes):
-        count = len(inputs) + len(constants)
-        attributes = {"T": {"type": "DT_FLOAT"}, **attributes}
-        node = {"name": op, "op": op, "input": [f"in{i}" for i in range(count)], "attr": attributes}
-        return tf_keras.src.engine.base_layer.TensorFlowOpLayer(node, op, dict(constants))(inputs)
-
-    def function(x):
-        whole = {"Index": {"type": "DT_INT32"}, "ellipsis_mask": {"i": "1"}, "shrink_axis_mask": {"i": "4"}}
-        ranges = {1: np.int32([0, 1, 2]), 2: np.int32([0, 6, 3]), 3: np.int32([1, 2, 1])}
-        return [
-            raw("AddV2", [x, raw("Relu6", [x])]),
-            raw("Sub", [x], {0: np.float32(1.5)}),
-            raw("Mul", [x], {1: RAMP}),
-            raw("Mean", [x], {1: np.int32([1, 2])}, keep_dims={"b": True}),
-            raw("ConcatV2", [x, x], {2: np.int32(-1)}, N={"i": "2"}),
-            raw("MirrorPad", [x], {1: np.int32(SIDES)}, mode={"s": "UkVGTEVDVA=="}),
-            raw("DepthToSpace", [x], block_size={"i": "2"}, data_format={"s": "TkhXQw=="}),
-            raw("StridedSlice", [x], ranges, end_mask={"i": "2"}, **whole),
-            raw("ResizeBilinear", [x], {1: np.int32([5, 9])}, half_pixel_centers={"b": True}),
-            raw("LeakyRelu", [x], alpha={"f": 0.25}),
-            *raw("Split", [x], {0: np.int32(3)}, num_split={"i": "2"}),
-        ]
-
-    net, inputs = functional(tf_keras, IMAGE, function), samples([(None, *IMAGE)])
+    net, inputs = functional(tf_keras, IMAGE, raw_ops), samples([(None, *IMAGE)])
     expected = [np.asarray(y) for y in net.predict_on_batch(inputs[0])]
     assert error(expected, run_torch(read_file(save(net, tmp_path / "net.h5")), inputs)) < 1e-5
 

@@ -111,6 +111,10 @@ ROWS = {
         [SIGNAL, (5, 3)],
         lambda x, y: L.MultiHeadAttention(2, 3, use_bias=False, output_shape=6)(x, y),
     ),
+    "dot-product attention": (
+        [SIGNAL, (5, 4)],
+        lambda x, y: [L.Attention()([x, y]), L.Attention(use_scale=True)([x, y[..., :3], -y])],
+    ),
     # Normalisation
     "batch norm": (IMAGE, new(L.BatchNormalization)),
     "batch norm, no scale": (IMAGE, new(L.BatchNormalization, scale=False, epsilon=0.1)),

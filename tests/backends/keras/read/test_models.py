@@ -84,6 +84,18 @@ def test_frozen_layers_stay_frozen(tmp_path):
         assert not graph["tuned.last"].trainable and "tuned.drop" not in graph and "free.drop" in graph
 
 
+@pytest.mark.parametrize("route", ["keras", "h5", "live"])
+def test_a_layer_thawed_inside_a_frozen_base_trains(route, tmp_path):
+    inner = base()
+    inner.trainable = False
+    inner.get_layer("last").trainable = True
+    net = scramble(functional(keras, IMAGE, inner))
+    trained = [
+        node.name for node in check(net, tmp_path, [route]).graph.nodes if node.op.name == "conv" and node.trainable
+    ]
+    assert trained == ["base.last"] and len(net.trainable_weights) == 2
+
+
 def test_a_fixed_batch_is_freed(tmp_path):
     x = keras.Input(IMAGE, batch_size=3)
     model = check(keras.Model(x, K.reshape(x, (3, 30, 4))), tmp_path)

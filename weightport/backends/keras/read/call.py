@@ -79,7 +79,7 @@ def per_axis(size: int | Ints, count: int) -> Ints:
 class Reading:
     """What one walk over a model knows and finds."""
 
-    major: int
+    version: str
     theano: bool | None  # None where a Keras 1 file does not say
     batch: int | None = None  # the batch size that the model fixes, which the graph leaves free
     wishes: dict[int, Ints] = field(default_factory=dict)  # the layout in which each input is first needed
@@ -88,6 +88,14 @@ class Reading:
     problems: dict[str, str] = field(default_factory=dict)
     calls: Counter[Layer] = field(default_factory=Counter)
     nodes: int = 0
+
+    @property
+    def major(self) -> int:
+        return int(self.version[0])
+
+    @property
+    def before_2_4(self) -> bool:
+        return bool(re.match(r"1|2\.[0-3]\.", self.version))
 
 
 @dataclass

@@ -13,6 +13,7 @@ from weightport.limits import MAX_NESTING, MAX_NODES, check_limit
 
 MODELS = ("Sequential", "Functional", "Model", "Pipeline")
 _OWN_MODULES = ("keras", "tf_keras", "tensorflow")
+_SHAPE_KEYS = ("batch_input_shape", "batch_shape")
 _CODE = (
     "is code, which weightport never runs from a file. Build the model in Python, and convert that: "
     "`weightport convert file.py:function --weights FILE`"
@@ -111,6 +112,7 @@ class _Parser:
                 self._configure(layer, entry, config, depth + 1)
             except Refusal as refusal:
                 layer.refusal = str(refusal)
+                layer.config = {key: config.get(key) for key in _SHAPE_KEYS}  # it may be a Sequential's first layer
         if type(identity) is int:
             self.shared[identity] = layer
         else:
@@ -127,7 +129,7 @@ class _Parser:
         if not layer.is_op and layer.kind != "InputLayer":
             layer.policy = policy_name(config.get("dtype"))
             config = {key: value for key, value in config.items() if key != "dtype"}
-        if self.major == 1:
+        if self.major == 1 or layer.kind == "Merge":  # which lived on until 2.1
             layer.kind, config = keras1.upgrade(layer.kind, config)
         parts = {key: config[key] for key in ("activation", "layer") if _is_layer(config.get(key))}
         layer.config = settings({key: value for key, value in config.items() if key not in parts})
@@ -141,8 +143,8 @@ class _Parser:
             first = layers.pop(0)
         else:
             head = layers[0].body.inputs[0].layer if layers and layers[0].body else layers[0] if layers else None
-            given = {key: head.config.get(key) for key in ("batch_input_shape", "batch_shape")} if head else {}
-            shape = next(filter(None, given.values()), None) or _decode(shape, None)
+            given = {key: head.config.get(key) for key in _SHAPE_KEYS} if head else {}
+            shape = _decode(next(filter(None, given.values()), shape), None)
             first = Layer("input", "InputLayer", {"batch_shape": shape})
         return chain(layers, first)
 
@@ -223,6 +225,8 @@ def _decode(data: Any, ref: Callable[..., Any] | None, depth: int = 0) -> Any:
             return _decode(data["items"], ref, depth + 1)
         case (("__tuple__" | "__numpy__" | "__tensor__"), {"value": value}):
             return _decode(value, ref, depth + 1)
+        case None, None if data.get("type") == "ndarray":  # how Keras up to 2.2 wrote a ReLU's limit or slope
+            return _decode(data.get("value"), ref, depth + 1)
         case "__slice__", dict():
             return _decode({key: inner.get(key) for key in ("start", "stop", "step")}, ref, depth + 1)
         case "__ellipsis__", _:

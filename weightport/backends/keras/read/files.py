@@ -21,6 +21,7 @@ from weightport.limits import MAX_CONFIG_BYTES, MAX_WEIGHT_VALUES, check_limit
 
 Kind = Literal["model", "weights", "architecture"]
 _CONFIG, _METADATA, _WEIGHTS, _SHARDS = "config.json", "metadata.json", "model.weights.h5", "model.weights.json"
+_JSON_OPENINGS = (b"{", b'"{', b"[{", b"[\n", b"[\r")
 _FACTS = ("keras_version", "backend")
 
 
@@ -52,7 +53,7 @@ def _container(path: Path) -> Literal["folder", "zip", "hdf5", "json"] | None:
         with _archive(path) as archive:
             return "zip" if _CONFIG in archive.namelist() else None
     # A safetensors file can open with a brace as well, but as part of a length.
-    return "json" if head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b'"{')) and b"\0" not in head else None
+    return "json" if head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(_JSON_OPENINGS) and b"\0" not in head else None
 
 
 def sniff(path: Path | str) -> Kind | None:
@@ -114,6 +115,8 @@ def _json(source: str | bytes, shown: str) -> dict[str, Any]:
             data = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise damaged(shown, f"its JSON does not parse ({error})") from None
+    if isinstance(data, list):  # up to Keras 2.2, a Sequential's `get_config()`
+        return {"layers": data} if data and isinstance(data[0], dict) and "class_name" in data[0] else {}
     if not isinstance(data, dict):
         raise damaged(shown, "its JSON is not an object")
     return data
@@ -133,10 +136,12 @@ def _open_hdf5(span: Span, named: bool = False) -> Saved:
         prefix = "model_weights/" if "model_weights" in file else ""
         facts = {key: _word(file[prefix or "/"].attrs, key) or _word(file.attrs, key) for key in _FACTS}
         if prefix or _is_listed(file):
-            return Saved(config, listed(file, prefix, found, span.shown), *facts.values())
+            layers = listed(file, prefix, found, span.shown)
+            return Saved(config, layers, facts["keras_version"], facts["backend"] or layers.keras_1_backend)
         store = grouped(found.items(), span.shown)
         for group in store.filled() if named else ():
-            group.name = _word(file[f"{group.path}/vars"].attrs, "name")
+            if (holder := file.get(f"{group.path}/vars")) is not None:
+                group.name = _word(holder.attrs, "name")
         return Saved(config, store, *facts.values())
 
 

@@ -55,7 +55,7 @@ def read_live(model: Any, input_shapes: Sequence[Ints] = ()) -> Model:
                 top.body = top.trace((values[0] if len(values) == 1 else values,), {})
             except Refusal as refusal:
                 raise UnsupportedError([(model.name, str(refusal))]) from None
-    result = read_model(top, 2 if tracing.is_keras_2(keras) else 3, False, input_shapes, importer.check)
+    result = read_model(top, keras.__version__, False, input_shapes, importer.check)
     source = Source("live", framework="keras", input_shapes=tuple(input_shapes), keras_version=keras.__version__)
     return replace(result, source=source, live=model)
 

@@ -1,15 +1,17 @@
 """Put a Keras weight file on a graph that was not read from Keras, such as a spec's."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from weightport.backends.flatten import absorb
 from weightport.backends.keras.read.binding import check_counts, check_shapes, misfit
 from weightport.backends.keras.read.files import open_saved
 from weightport.backends.keras.read.layers.convolution import flipped, swap_channels
 from weightport.backends.keras.read.stores import Grouped, Listed, Store
 from weightport.errors import WeightportError
 from weightport.ir import ops
-from weightport.ir.graph import Node
+from weightport.ir.graph import Graph, Node
 from weightport.ir.model import Model
 from weightport.ir.shapes import Ints
 from weightport.ir.weights import Weight
@@ -61,7 +63,19 @@ def read_weights(model: Model, path: Path | str) -> Model:
         check_shapes(store, node.name, [graph.weight_shapes[key] for key in keys], found, tensors)
         stored.update(zip(keys, tensors, strict=True))
     check_counts(store, [node.name for node in nodes], [found for found, _ in entries])
-    return replace(model, stored={key: stored[key] for key in graph.weight_shapes})
+    return replace(model, stored=_in_flatten_order(graph, {key: stored[key] for key in graph.weight_shapes}))
+
+
+def _in_flatten_order(graph: Graph, stored: dict[str, Weight]) -> dict[str, Weight]:
+    """A Keras model flattens pixel by pixel, so the layers after a flatten in another order have other rows."""
+    saved = {key: Weight(weight.shape, weight.array) for key, weight in stored.items()}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Flatten):
+            absorb(graph, node, tuple(sorted(node.op.order)), saved)
+    return {
+        key: weight.then(partial(saved[key].unarrange, weight.shape), weight.shape) if saved[key].steps else weight
+        for key, weight in stored.items()
+    }
 
 
 def _in_layer_order(store: Grouped, nodes: list[Node]) -> list[_Entry]:

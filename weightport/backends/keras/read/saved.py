@@ -39,8 +39,7 @@ def read_file(path: Path | str, weights: Path | str | None = None, input_shapes:
 def read_saved(saved: Saved, input_shapes: Sequence[Ints] = ()) -> Model:
     assert saved.config is not None
     version = saved.version if saved.version and re.match(r"[1-9]\.", saved.version) else guess_version(saved.config)
-    major = int(version[0])
-    theano = None if major == 1 and saved.backend is None else saved.backend == "theano"
-    layer = parse(saved.config, major)
-    model = read_model(layer, major, theano, input_shapes, partial(fill, layer, saved.store) if saved.store else None)
+    theano = None if version[0] == "1" and saved.backend is None else saved.backend == "theano"
+    layer = parse(saved.config, int(version[0]))
+    model = read_model(layer, version, theano, input_shapes, partial(fill, layer, saved.store) if saved.store else None)
     return replace(model, source=Source("file", "", "keras", input_shapes=tuple(input_shapes), keras_version=version))

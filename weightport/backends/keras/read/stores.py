@@ -11,6 +11,7 @@ from weightport.ir.weights import Weight
 from weightport.limits import MAX_NESTING, check_limit
 
 LAYER_GROUPS = ("layers", "_layer_checkpoint_dependencies", "_pipeline_layers")  # the second is Keras 2.13's and 2.14's
+_KERAS_1_KERNEL = re.compile(r"_W(?:_[0-9]+)?(:0)?$")
 _NUMBERED = re.compile(r"(.*?)(?:_([0-9]{1,9}))?", re.DOTALL)
 
 
@@ -20,6 +21,13 @@ class Listed:
 
     shown: str
     layers: list[tuple[str, list[tuple[str, Weight]]]]
+
+    @property
+    def keras_1_backend(self) -> str | None:
+        """Keras 1 stored each kernel under its variable's name, `conv_W`, to which only TensorFlow adds `:0`."""
+        names = (name for _, tensors in self.layers for name, _ in tensors)
+        kernel = next(filter(None, map(_KERAS_1_KERNEL.search, names)), None)
+        return None if kernel is None else "tensorflow" if kernel[1] else "theano"
 
 
 @dataclass
@@ -86,7 +94,7 @@ def grouped(found: Iterable[tuple[str, Weight]], shown: str) -> Grouped:
     """The tree of the variables of a model and its layers, without those of its optimizer and metrics."""
     root = Grouped(shown)
     for path, weight in found:
-        *parents, holder, number = ["", *path.split("/")]
+        *parents, holder, number = ["", *re.split(r"[/\\]", path)]  # on Windows, Keras 2 wrote backslashes
         if holder != "vars" or not re.fullmatch("[0-9]{1,9}", number):
             continue
         if any(part.lstrip("_").startswith(("optimizer", "metrics", "compile", "loss_tracker")) for part in parents):

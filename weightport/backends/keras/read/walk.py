@@ -31,16 +31,16 @@ class _Place:
 
 
 def read_model(
-    model: Layer, major: int, theano: bool | None, input_shapes: Sequence[Ints], fill: Callable[[], None] | None
+    model: Layer, version: str, theano: bool | None, input_shapes: Sequence[Ints], fill: Callable[[], None] | None
 ) -> Model:
     """The graph of a model. `fill` gives its layers their weights, once the walk has found what they need."""
-    reading = Reading(major, theano)
+    reading = Reading(version, theano)
     result = _walk(reading, model, input_shapes, {})
     if fill:
         fill()
     layouts = reading.wishes
     if (fill and reading.lacked_values) or any(layout != identity(len(layout)) for layout in layouts.values()):
-        reading = Reading(major, theano)
+        reading = Reading(version, theano)
         result = _walk(reading, model, input_shapes, layouts)
     notes = tuple(f"{message} ({_listed(names)})." for message, names in reading.notes.items())
     return replace(result, notes=notes, stored=result.stored if fill else {})
@@ -56,9 +56,14 @@ def _walk(reading: Reading, model: Layer, input_shapes: Sequence[Ints], layouts:
     entries = [step.layer for step in model.body.inputs]
     if input_shapes and len(input_shapes) != len(entries):
         raise WeightportError(f"The model has {len(entries)} inputs, but {len(input_shapes)} input shapes were given.")
-    inputs = []
+    inputs: list[Any] = []
     for number, layer in enumerate(entries):
-        shape = _input_shape(reading, layer, input_shapes[number] if input_shapes else None)
+        try:
+            shape = _input_shape(reading, layer, input_shapes[number] if input_shapes else None)
+        except Refusal as refusal:
+            reading.problems[layer.name] = str(refusal)
+            inputs.append(UNKNOWN)
+            continue
         layout = layouts.get(number, identity(len(shape)))
         inputs.append(Value(apply(ops.Input(permute(shape, layout)), name=layer.name), layout, number))
     outputs = list(leaves(_run(reading, model.body, inputs, _Place(trainable=model.trainable))))
@@ -73,12 +78,9 @@ def _walk(reading: Reading, model: Layer, input_shapes: Sequence[Ints], layouts:
 
 
 def _input_shape(reading: Reading, layer: Layer, given: Ints | None) -> Shape:
-    try:
-        if layer.kind != "InputLayer":
-            raise Refusal("is listed as an input, but is not an InputLayer")
-        declared, dtype = layers.declared_input(layer.config)
-    except Refusal as refusal:
-        raise UnsupportedError([(layer.name, str(refusal))]) from None
+    if layer.kind != "InputLayer":
+        raise Refusal("is listed as an input, but is not an InputLayer")
+    declared, dtype = layers.declared_input(layer.config)
     if "float" not in dtype:
         reading.notes.setdefault(f"The input is taken as floats, where Keras casts it to {dtype}", []).append(
             layer.name
@@ -147,7 +149,9 @@ def _enter(reading: Reading, layer: Layer, body: Network, given: list[Any], kwar
     frame = place.frame if layer.kind == "Lambda" else Frame(name, kind, place.frame)
     check_limit("The nesting of models", len(frame.path()) if frame else 0, MAX_NESTING)
     training = kwargs["training"] if isinstance(kwargs.get("training"), bool) else place.training
-    inside = _Place(f"{place.prefix}{layer.name}/", frame, place.trainable and layer.trainable, training)
+    # In Keras 3, a layer that was thawed inside a frozen base model does train.
+    trainable = place.trainable and (layer.trainable or reading.major >= 3)
+    inside = _Place(f"{place.prefix}{layer.name}/", frame, trainable, training)
     return _run(reading, body, given, inside)
 
 

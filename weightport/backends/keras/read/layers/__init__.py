@@ -1,5 +1,6 @@
 """The readers of Keras' built-in layers and of `keras.ops`, one module for each family."""
 
+import re
 from typing import Any, Literal
 
 from weightport.backends.keras.read.arguments import bind
@@ -51,6 +52,10 @@ def reader(kind: str, is_op: bool) -> Reader:
         return found
     if is_op:
         raise Refusal(f"the op {kind!r:.80} is not supported")
+    if re.search("LSTM|GRU|RNN|^Bidirectional$", kind):
+        raise Refusal("recurrent layers are not supported")
+    if kind == "Embedding":
+        raise Refusal("an Embedding takes integers, and only float tensors are supported")
     raise Refusal(
         f"the class {kind!r:.80} is not supported. If it is your own, build the model in Python and convert that: "
         "`weightport convert file.py:function --weights FILE`"

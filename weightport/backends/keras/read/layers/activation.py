@@ -44,6 +44,8 @@ def activate(call: Call, x: Value, activation: Activation) -> Value:
         return x
     if activation not in ACTIVATIONS:
         raise Refusal(f"the activation {activation!r:.80} is not supported")
+    if (activation == "gelu" and call.reading.before_2_4) or (activation == "leaky_relu" and call.reading.major < 3):
+        call.note(f"This file's Keras had no {activation!r} of its own; the function so named is read as today's")
     reader = ACTIVATIONS[activation]
     return _apply(call, reader, x) if isinstance(reader, str) else reader(call, x)
 

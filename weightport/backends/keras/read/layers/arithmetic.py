@@ -74,7 +74,8 @@ def _on_sizes(function: str, x1: Any, x2: Any) -> Any:
     """Arithmetic on the result of `tf.shape` is done at once. A tuple is one result, where a list is several."""
     expect(max(x1.ndim, x2.ndim) < 2 and len({x1.size, x2.size} - {1}) < 2, "these sizes do not fit each other")
     with np.errstate(all="ignore"):
-        result = getattr(np, function)(x1, x2).tolist()
+        result = getattr(np, function)(x1, x2)
+        result = (result.astype(int) if (result.astype(int) == result).all() else result).tolist()
     return tuple(result) if isinstance(result, list) else result
 
 

@@ -13,6 +13,28 @@ from weightport.ir import ops
 from weightport.ir.shapes import Ints, expect, known
 
 
+def _attend(call: Call, scores: Value, value: Value, dropout: float, subscripts: str) -> Value:
+    shares = call.each(ops.Softmax(scores.rank - 1, False), scores)
+    return einsum(call, training.dropout(call, shares, dropout) if dropout else shares, value, subscripts=subscripts)
+
+
+@reads("Attention")
+def attention(
+    call: Call,
+    inputs: tuple[Value, Value] | tuple[Value, Value, Value],
+    use_scale: bool = False,
+    score_mode: Literal["dot"] = "dot",
+    dropout: float = 0.0,
+    causal: Literal[False] = False,
+    use_causal_mask: Literal[False] = False,
+    return_attention_scores: Literal[False] = False,
+) -> Value:
+    query, value, key = inputs[0], inputs[1], inputs[-1]
+    scores = einsum(call, query, key, subscripts="...qd,...kd->...qk")
+    scores = combine(call, "multiply", scores, Value.of(call.parameter((), "scale"))) if use_scale else scores
+    return _attend(call, scores, value, dropout, "...qk,...kd->...qd")
+
+
 @reads("MultiHeadAttention")
 def multi_head_attention(
     call: Call,
@@ -60,10 +82,7 @@ def multi_head_attention(
         for x, size, part in ((query, key_dim, "query"), (key or value, key_dim, "key"), (value, value_dim, "value"))
     )
     scores = einsum(call, combine(call, "multiply", q, key_dim**-0.5), k, subscripts="bqhd,bkhd->bhqk")
-    shares = call.each(ops.Softmax(3, False), scores)
-    mixed = einsum(
-        call, training.dropout(call, shares, dropout) if dropout else shares, v, subscripts="bhqk,bkhd->bqhd"
-    )
+    mixed = _attend(call, scores, v, dropout, "bhqk,bkhd->bqhd")
     mixed = reshape(call, mixed, (None, *query.shape[1:-1], num_heads * value_dim))
     units = (output_shape,) if isinstance(output_shape, int) else output_shape or known(query.shape[-1:])
     return project(mixed, (num_heads, value_dim), units, "output")

@@ -25,9 +25,10 @@ def swap_channels(kernel: Weight) -> Weight:
     return kernel.transpose((*identity(rank - 2), rank - 1, rank - 2))
 
 
-def _padding(mode: PaddingMode, extent: Ints) -> Padding:
+def _padding(call: Call, mode: PaddingMode, extent: Ints) -> Padding:
     if mode == "same":
-        return "same"
+        # Theano pads by half the kernel whatever the stride, and an odd pixel goes at the start.
+        return tuple((k // 2, (k - 1) // 2) for k in extent) if call.reading.theano else "same"
     return tuple((k - 1 if mode != "valid" else 0, k - 1 if mode == "full" else 0) for k in extent)
 
 
@@ -65,7 +66,7 @@ def _convolve(
     count = x.rank - 2
     expect(len(kernel.shape) == x.rank, f"the kernel {list(kernel.shape)} does not fit")
     dilation = per_axis(dilation, count)
-    pads = _padding(padding, span(kernel.shape[:-2], dilation))
+    pads = _padding(call, padding, span(kernel.shape[:-2], dilation))
     op = ops.Conv(kernel.shape, per_axis(strides, count), pads, dilation, _channels(x) // kernel.shape[-2], bias)
     weights = {"kernel": kernel, "bias": call.weight(kernel.shape[-1:])} if bias else {"kernel": kernel}
     return call.each(op, x, weights, part)
@@ -167,7 +168,8 @@ def transposed(
             cut = min(k - s, 0) if extra is None else -extra
         else:
             cut = k - s if extra is None else k - k % 2 - extra
-        crop.append((max(cut, 0) // 2, cut - max(cut, 0) // 2))
+        before = k // 2 if call.reading.theano and padding == "same" else max(cut, 0) // 2
+        crop.append((before, cut - before))
     if call.reading.major == 1:  # which stored this kernel as it did the others
         kernel = _kernel(call, (*window, _channels(x), filters), data_format)
     else:

@@ -23,6 +23,8 @@ def pool(
     x, window = call.image(x, data_format, count), per_axis(pool_size, count)
     stride = window if strides is None else per_axis(strides, count)
     pads: Padding = "same" if padding == "same" else ((0, 0),) * count
+    if padding == "same" and call.reading.theano:  # which pads by a rule of its own, and cuts off what is too much
+        pads = tuple((k - 2, 1) if k > 2 and k % 2 else (k - 1, 0) for k in window)
     largest = call.kind.startswith("Max")
     return call.each(ops.MaxPool(window, stride, pads) if largest else ops.AvgPool(window, stride, pads, False), x)
 

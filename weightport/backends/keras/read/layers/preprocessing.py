@@ -81,6 +81,8 @@ def normalization(
 def upsampling(
     call: Call, x: Value, size: int | Ints = 2, data_format: DataFormat = None, interpolation: Interpolation = "nearest"
 ) -> Value:
+    if interpolation == "bilinear" and call.reading.before_2_4:
+        call.note("Bilinear upsampling is read as today's Keras does it; Keras on TensorFlow 1 sampled on another grid")
     return call.each(_resize(per_axis(size, call.dimensions), True, interpolation), call.image(x, data_format))
 
 
