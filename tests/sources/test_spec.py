@@ -10,10 +10,10 @@ from tests.parity.comparing import assert_equal, outputs, saved
 from weightport import WeightportError, ir, load
 
 
-def net(input_shape=(9, 8, 3), classes=4):
+def net(input_shape=(9, 8, 3), classes=4, channel_major=False):
     x = ir.input(input_shape) | ir.conv2d([3, 3, input_shape[-1], 5], name="stem") | ir.activation("relu")
     x = x | ir.conv2d([3, 3, 5, 5], name="a") | ir.activation("tanh") | ir.conv2d([3, 3, 5, 5], name="b")
-    return ir.network(x | ir.fully_connected(classes, name="scores"), "net")
+    return ir.network(x | ir.flatten(channel_major=channel_major) | ir.linear(classes, name="scores"), "net")
 
 
 def by_hand(framework, classes):
@@ -38,6 +38,18 @@ def test_a_file_from_a_hand_written_model_with_other_classes(framework, tmp_path
     assert_equal(outputs(reference, x), outputs(model.to_keras(), x))
 
 
+def test_a_whole_keras_model_gives_its_size_and_is_compared_with_the_spec(tmp_path):
+    reference, path = by_hand("keras", 4), tmp_path / "whole.keras"
+    reference.save(path)
+    resized = load(lambda input_shape=(5, 5, 1): net(input_shape), weights=path)
+    assert resized.notes == ("Took input_shape=[9, 8, 3] from the file.",)
+    reference.layers[1].activation = reference.layers[0].activation
+    reference.save(path)
+    (note,) = load(net, weights=path).notes
+    assert "its function is relu in the source and tanh in the target" in note
+    assert f"give {path} as the source" in note
+
+
 def test_safetensors_order_goes_by_the_numbers_in_the_names(tmp_path):
     from safetensors.torch import save_file
 
@@ -58,22 +70,21 @@ def test_layers_of_one_shape_are_not_paired_when_the_files_order_is_not_the_netw
         load(net, weights=path)
 
 
+@pytest.mark.parametrize("channel_major", [False, True])
 @pytest.mark.parametrize("to", ["keras", "torch"])
-def test_the_weights_of_a_conversion_fit_the_spec_again(to, tmp_path):
-    model = load(net, weights="random")
+def test_the_weights_of_a_conversion_fit_the_spec_again(to, channel_major, tmp_path):
+    settings = {"channel_major": channel_major}
+    model = load(net, weights="random", settings=settings)
     done = weightport.convert(model, to, tmp_path / "out", verify=False)
-    again = load(net, weights=done.folder / done.manifest.weights_file)
+    again = load(net, weights=done.folder / done.manifest.weights_file, settings=settings)
+    assert again.notes == ()
     assert all(np.array_equal(again.weights[key], array) for key, array in model.weights.items())
 
 
 def test_the_input_shape_is_in_the_sources_layout():
     for framework, shape in ("torch", (1, 6, 7)), ("keras", (6, 7, 1)):
-        assert load(net, framework=framework, weights="random", input_shape=shape).graph.nodes[0].shape == (
-            None,
-            6,
-            7,
-            1,
-        )
+        model = load(net, framework=framework, weights="random", input_shape=shape)
+        assert model.graph.nodes[0].shape == (None, 6, 7, 1)
     with pytest.raises(WeightportError, match="argument `input_shape`"):
         load(net(), weights="random", input_shape=(6, 7, 1))
 

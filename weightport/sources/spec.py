@@ -33,7 +33,7 @@ def load_spec(spec: Graph | Callable[..., Graph], location: str, request: Reques
         return graph
 
     if file:
-        model, shown = file.fitted(build, {key: value for key, value in known.items() if key not in chosen})
+        model, shown = file.fitted(build, known, chosen)
     else:
         model, shown = unfilled(build({}), request), {}
         if request.with_weights and model.graph.weight_shapes and not model.stored:

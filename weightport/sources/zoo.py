@@ -8,6 +8,7 @@ from pathlib import Path
 from weightport.checkpoints import PUBLISHED, Checkpoint, Resolved, imagenet_labels, resolve
 from weightport.checkpoints.published import scaled
 from weightport.errors import WeightportError
+from weightport.ir import ops
 from weightport.ir.graph import Graph
 from weightport.ir.model import Framework, Model, Source
 from weightport.sources.fitting import WeightsFile
@@ -30,10 +31,8 @@ def load_network(name: str, request: Request) -> Model:
     known = defaults(version.build)
     check(name, request.settings, known)
     chosen = with_input_shape(request.settings, known, in_ir_layout(request.input_shapes, framework))
-    build = _builder(name, version, chosen)
     if weights == "imagenet" and request.with_weights:
-        build({})  # settings that do not fit are refused before a download
-        found = resolve(_published(name, checkpoint, chosen))
+        found = resolve(_published(name, framework, chosen))
         file = WeightsFile(found.path, framework)
     if found and found.transform_input is not None and "transform_input" in known:
         chosen.setdefault("transform_input", found.transform_input)
@@ -41,7 +40,7 @@ def load_network(name: str, request: Request) -> Model:
     if file:
         model, shown = _fitted(name, version, chosen, file)
     else:
-        model, shown = unfilled(build({}), request), {}
+        model, shown = unfilled(_builder(name, version, chosen)({}), request), {}
     if file and request.with_weights and "transform_input" in known.keys() - chosen.keys():
         raise WeightportError(
             f"A state dict does not say whether {name} transforms its input. Add `--set transform_input=true` if the "
@@ -50,7 +49,7 @@ def load_network(name: str, request: Request) -> Model:
     if found and checkpoint:
         found, assumed = _with_preprocessing(found, checkpoint, chosen)
         notes += assumed
-    if file and not version.stock:
+    if file and not version.stock and not file.architecture:
         notes += (f"Weights do not show padding, activations or epsilons: check that yours are those of {name}.",)
     stock, arguments = stock_class(version, framework, known | chosen | shown, model.graph)
     settings = request.settings | shown
@@ -72,16 +71,27 @@ def networks_fitting(path: str | Path) -> list[str]:
 
 
 def _fitted(name: str, version: Version, chosen: Settings, file: WeightsFile) -> tuple[Model, Settings]:
-    unset = {key: value for key, value in defaults(version.build).items() if key not in chosen}
+    build, known = _builder(name, version, chosen), defaults(version.build)
+    whole = "Save the whole model, and give that file as the source."
     try:
-        return file.fitted(
-            _builder(name, version, chosen), unset, droppable(version, chosen), version.stock is not None
-        )
+        model, shown = file.fitted(build, known, chosen, droppable(version, chosen), version.stock is not None)
     except WeightportError as error:
         others = networks_fitting(file.path)
-        if not others or name in others:
+        if others and name not in others:
+            advice = f"The file fits {' and '.join(others)}."
+        elif file.architecture:
+            advice = file.remedy
+        elif file.framework == "keras" and not (others and chosen):
+            advice = f"Does it have a nested base, or a head of its own? {whole}"
+        else:
             raise
-        raise WeightportError(f"{error}\nThe file fits {' and '.join(others)}.") from None
+        raise WeightportError(f"{error}\n{advice}") from None
+    scores = model.graph[model.graph.outputs[0]]
+    if isinstance(scores.op, ops.Softmax) and scores.shape[-1] == 1:
+        raise WeightportError(
+            f"{file.path} has one class, for which the softmax of {name} is always 1. Does it end in a sigmoid? {whole}"
+        )
+    return model, shown
 
 
 def _with_preprocessing(found: Resolved, usual: Checkpoint, settings: Settings) -> tuple[Resolved, tuple[str, ...]]:
@@ -121,18 +131,32 @@ def _flavour(
     return framework, ()
 
 
-def _published(name: str, checkpoint: Checkpoint | None, settings: Settings) -> Checkpoint:
+def _published(name: str, framework: Framework, settings: Settings) -> Checkpoint:
+    """The ImageNet checkpoint for these settings. Those that it cannot fit are refused before it is downloaded."""
+    version, checkpoint = NETWORKS[name].versions[framework], PUBLISHED[framework].get(name)
+    graph = _builder(name, version, settings)({})
     if checkpoint is None:
-        elsewhere = "".join(f" but in {key}" for key in PUBLISHED if name in PUBLISHED[key])
+        elsewhere = "".join(f" in {framework} (--from {key} has one)" for key in PUBLISHED if name in PUBLISHED[key])
         raise WeightportError(f"{name} has no published checkpoint{elsewhere}. {OFFER}")
-    if not settings.get("include_top", True):
-        return checkpoint.headless or checkpoint
-    if settings.get("classes", len(imagenet_labels())) != len(imagenet_labels()):
+    top, known = settings.get("include_top", True), defaults(version.build)
+    if top and settings.get("classes", known["classes"]) != known["classes"]:
         raise WeightportError(
-            f"The ImageNet checkpoint has {len(imagenet_labels())} classes, not {settings['classes']}. Give "
+            f"The ImageNet checkpoint has {known['classes']} classes, not {settings['classes']}. Give "
             "`--weights FILE`, `--weights random` or `--set include_top=false`."
         )
-    return checkpoint
+    if (channels := graph[graph.inputs[0]].shape[-1]) != known["input_shape"][-1]:
+        place = "first" if framework == "torch" else "last"
+        raise WeightportError(
+            f"The ImageNet checkpoint takes colour images, not {channels} channels. In {framework}, --input-shape has "
+            f"the channels {place}. {OFFER}"
+        )
+    if graph.weight_shapes != _builder(name, version, settings)({"input_shape": known["input_shape"]}).weight_shapes:
+        height, width, _ = known["input_shape"]
+        raise WeightportError(
+            f"The classifier of this ImageNet checkpoint is for inputs of {height}×{width}. Leave the size out, or add "
+            "`--set include_top=false`."
+        )
+    return checkpoint if top else checkpoint.headless or checkpoint
 
 
 def _builder(name: str, version: Version, settings: Settings) -> Build:
