@@ -22,12 +22,14 @@ def test_every_stock_class_has_its_checkpoint(framework):
     assert PUBLISHED[framework].keys() == {name for name, version in versions.items() if version and version.stock}
 
 
+@pytest.mark.parametrize("tag", ["DEFAULT", "IMAGENET1K_V1"])
 @pytest.mark.parametrize("name", PUBLISHED["torch"])
-def test_torchvisions_default_weights(name):
+def test_torchvisions_weights(name, tag):
     import torch
     import torchvision
 
-    ours, theirs = PUBLISHED["torch"][name], torchvision.models.get_model_weights(name).DEFAULT
+    ours, theirs = PUBLISHED["torch"][name], torchvision.models.get_model_weights(name)[tag]
+    ours = ours if tag == "DEFAULT" else ours.earlier or ours
     assert ours.url == theirs.url
     assert ours.digest == torch.hub.HASH_REGEX.search(theirs.url)[1]
     assert ours.path.parent == Path(torch.hub.get_dir(), "checkpoints")

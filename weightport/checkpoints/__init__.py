@@ -43,7 +43,7 @@ def resolve(weights: str | Checkpoint, network: str | None = None) -> Resolved:
         return Resolved(path, hub.preprocessing(config, repository), hub.labels(config), licence, transform_input=False)
     path = Path(weights)
     for whole in filter(None, (checkpoints.get(network or "") for checkpoints in PUBLISHED.values())):
-        for checkpoint in filter(None, (whole, whole.headless)):
+        for checkpoint in filter(None, (whole, whole.headless, whole.earlier)):
             if path.name == checkpoint.path.name and download.is_copy(path, checkpoint):
                 return _published(checkpoint, path, {})
     return Resolved(path)

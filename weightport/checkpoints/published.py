@@ -27,7 +27,10 @@ class Mirror:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`digest` is the start of the file's hash. `transform_input` is None where the network has no such setting."""
+    """`digest` is the start of the file's hash. `transform_input` is None where the network has no such setting.
+
+    `headless` is the same weights without the classifier. `earlier` is never fetched, but known if a user has it.
+    """
 
     framework: Framework
     url: str
@@ -38,6 +41,7 @@ class Checkpoint:
     mirror: Mirror | None = None
     headless: "Checkpoint | None" = None
     transform_input: bool | None = None
+    earlier: "Checkpoint | None" = None
 
     @property
     def path(self) -> Path:
@@ -61,7 +65,7 @@ def _preprocessing(size: int, short_side: int | None, scaling: str) -> Preproces
 
 # The scaling, input size and licence of each folder of files.
 _KERAS_FAMILIES = {
-    "inception_v3": ("tf", 299, "MIT"),
+    "inception_v3": ("tf", 299, "Apache-2.0"),
     "vgg16": ("caffe", 224, "CC-BY-4.0"),
     "vgg19": ("caffe", 224, "CC-BY-4.0"),
     "resnet": ("caffe", 224, "MIT"),
@@ -82,6 +86,11 @@ def _torch(file: str, short_side: int = 256, size: int = 224, transform_input: b
     return Checkpoint("torch", url, "sha256", digest, "BSD-3-Clause", preprocessing, mirror, None, transform_input)
 
 
+def _retrained(file: str, earlier: str) -> Checkpoint:
+    """torchvision's second set of weights for a network, which goes with a wider crop than its first."""
+    return replace(_torch(file, 232), earlier=_torch(earlier))
+
+
 _MIRRORS = {
     "densenet121-a639ec97": Mirror(
         "timm/densenet121.tv_in1k", "c894c6d9caa317a8ca1942986dee7a16a86c77734a4d691d2abe05389cfef358"
@@ -91,6 +100,9 @@ _MIRRORS = {
     ),
     "resnet18-f37072fd": Mirror(
         "timm/resnet18.tv_in1k", "694f673df6520a3158624e8a89af086f59923ee4cd7436fe5bc3bc71d295ad81"
+    ),
+    "resnet34-b627a593": Mirror(
+        "timm/resnet34.tv_in1k", "0bb82595a564991a9d424708b33f5d843f5aaed7f6c0886ff10849ff97022235"
     ),
     "vgg16-397923af": Mirror("timm/vgg16.tv_in1k", "57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8"),
 }
@@ -125,9 +137,9 @@ PUBLISHED: dict[Framework, dict[str, Checkpoint]] = {
         "inception_v3": _torch("inception_v3_google-0cc3c7bd", 342, 299, transform_input=True),
         "resnet18": _torch("resnet18-f37072fd"),
         "resnet34": _torch("resnet34-b627a593"),
-        "resnet50": _torch("resnet50-11ad3fa6", 232),
-        "resnet101": _torch("resnet101-cd907fc2", 232),
-        "resnet152": _torch("resnet152-f82ba261", 232),
+        "resnet50": _retrained("resnet50-11ad3fa6", "resnet50-0676ba61"),
+        "resnet101": _retrained("resnet101-cd907fc2", "resnet101-63fe2227"),
+        "resnet152": _retrained("resnet152-f82ba261", "resnet152-394f9c45"),
         "squeezenet1_0": _torch("squeezenet1_0-b66bff10"),
         "squeezenet1_1": _torch("squeezenet1_1-b8a52dc0"),
         "densenet121": _torch("densenet121-a639ec97"),
