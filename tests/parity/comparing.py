@@ -23,7 +23,7 @@ def outputs(model, x, device="cpu"):
     import torch
 
     with torch.no_grad():
-        if isinstance(model, keras.Model):
+        if hasattr(model, "predict"):  # Keras 2 or 3
             results = keras.tree.flatten(model(x, training=False))
         else:
             results = model.to(device)(torch.from_numpy(x).permute(0, 3, 1, 2).contiguous().to(device))
@@ -50,10 +50,11 @@ def assert_equal(expected, found):
     return float(np.max(errors))
 
 
-def saved(model, framework, shape, folder):
-    """Calibrate a model for channels-last inputs of `shape`, and let its own framework save the weights."""
+def saved(model, framework, shape, folder, suffix=".weights.h5"):
+    """Calibrate a model for channels-last inputs of `shape`, and let its own framework save it. `suffix` is Keras'."""
     if framework == "keras":
-        calibrate_keras(model, [sample(shape)]).save_weights(path := folder / "reference.weights.h5")
+        calibrate_keras(model, [sample(shape)])
+        (model.save if suffix == ".keras" else model.save_weights)(path := folder / f"reference{suffix}")
     else:
         import torch
 

@@ -48,7 +48,7 @@ def batch(transform):
     return np.stack([transform(image).permute(1, 2, 0).numpy() for image in PHOTOGRAPHS])
 
 
-@pytest.mark.parametrize("name", ["resnet18", "densenet121"])
+@pytest.mark.parametrize("name", [case(n, quick=n != "resnet34") for n in ("resnet18", "resnet34", "densenet121")])
 def test_torchvisions_weights(name, tmp_path, record_property):
     from torchvision import models
 
@@ -58,11 +58,23 @@ def test_torchvisions_weights(name, tmp_path, record_property):
     record_property("error", assert_same_answers(reference, x, converted(name, "keras", tmp_path, framework="torch")))
 
 
+@pytest.mark.sweep
+def test_torchvisions_vgg16_whose_mirror_stores_two_dense_layers_as_convolutions(tmp_path, record_property):
+    from torchvision import models
+
+    reference, state = models.vgg16(init_weights=False).eval(), state_dict("timm/vgg16.tv_in1k")
+    for theirs, ours in ("pre_logits.fc1", 0), ("pre_logits.fc2", 3), ("head.fc", 6):
+        state[f"classifier.{ours}.weight"] = state.pop(f"{theirs}.weight").flatten(1)
+        state[f"classifier.{ours}.bias"] = state.pop(f"{theirs}.bias")
+    reference.load_state_dict(state)
+    made = converted("vgg16", "keras", tmp_path, framework="torch")
+    record_property("error", assert_same_answers(reference, batch(models.VGG16_Weights.DEFAULT.transforms()), made))
+
+
 @pytest.mark.parametrize(
     "model",
     [
         case("resnet50.a1_in1k", quick=True),
-        case("vgg16.tv_in1k", quick=False),  # stores its first two dense layers as convolutions
         case("inception_v3.tv_in1k", quick=False),  # expects -1..1, and no transform_input
     ],
 )
@@ -90,7 +102,7 @@ def test_inception_v3_to_keras_and_back(tmp_path, record_property):
     record_property("error", assert_same_answers(reference, x, made))
 
     back = converted(done.folder / "model.keras", "torch", tmp_path)["load"]()
-    assert_equal(outputs(reference, x), outputs(back, x))
+    record_property("error", assert_equal(outputs(reference, x), outputs(back, x)))
 
 
 def in_keras_layout(path):

@@ -1,11 +1,14 @@
 """Each network with a stock class equals that class in the other framework. The registry supplies the cases."""
 
 import pkgutil
+import re
 
 import pytest
 
+import weightport
 from tests.calibration import sample
 from tests.parity.comparing import OTHER, assert_equal, case, converted, outputs, saved, trainable
+from tests.serving import serving
 from weightport.sources.settings import defaults
 from weightport.specs import NETWORKS
 
@@ -28,7 +31,7 @@ def test_equals_the_stock_class(name, framework, device, tmp_path, record_proper
     settings = {"input_size": SHAPE[:2]}
     if "transform_input" in defaults(NETWORKS[name].versions[framework].build):
         settings["transform_input"] = False
-    weights = saved(reference, framework, SHAPE, tmp_path)
+    weights = saved(reference, framework, SHAPE, tmp_path, ".keras")
 
     model = converted(name, OTHER[framework], tmp_path, weights=weights, settings=settings)["load"]()
 
@@ -64,3 +67,35 @@ def test_a_keras_file_without_a_top_takes_any_size(name, device, tmp_path, recor
     for shape in (SHAPE, (80, 131, 3)):
         x = sample(shape, batch=2, seed=7)
         record_property("error", assert_equal(outputs(reference, x, device), outputs(model, x, device)))
+
+
+def as_published(name, framework, folder):
+    """A stock class, and its calibrated weights in the old format of the file that its framework publishes."""
+    if framework == "keras":
+        import tf_keras
+
+        stock_name = NETWORKS[name].versions["keras"].stock.partition(":")[2]
+        reference = getattr(tf_keras.applications, stock_name)(weights=None, include_top=name != "vgg19")
+        return reference, saved(reference, "keras", (224, 224, 3), folder, ".h5")
+    import torch
+
+    reference = stock(name, "torch", None, classes=1000)
+    state = torch.load(path := saved(reference, "torch", SHAPE, folder))
+    old = {re.sub(r"(denselayer\d+\.(norm|conv))(\d)", r"\1.\3", k): v for k, v in state.items() if v.ndim}
+    torch.save(old, path, _use_new_zipfile_serialization=False)
+    return reference, path
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("name", "framework"),
+    [("vgg19", "keras"), ("resnet50", "keras"), ("densenet121", "keras"), ("densenet169", "torch")],
+)
+def test_a_download_in_the_published_format(name, framework, monkeypatch, tmp_path, record_property):
+    reference, path = as_published(name, framework, tmp_path)
+    with serving(monkeypatch, tmp_path) as server:
+        server.publish(framework, name, path.read_bytes(), headless=None)
+        model = weightport.load(name, framework=framework, settings={"include_top": name != "vgg19"})
+    made, x = getattr(model, f"to_{OTHER[framework]}")(), sample((224, 224, 3), batch=2, seed=7)
+    record_property("error", assert_equal(outputs(reference, x), outputs(made, x)))
+    assert weightport.verify(model, made).passed
