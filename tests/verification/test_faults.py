@@ -236,11 +236,11 @@ def test_the_deep_network_passes_without_a_fault(deep, tmp_path):
     assert verified(deep, "keras", tmp_path).passed is True
 
 
-@pytest.mark.parametrize("value", [np.nan, np.inf])
-def test_a_nan_never_passes_even_if_both_models_have_it(value, tmp_path):
+@pytest.mark.parametrize(("value", "layer"), [(np.nan, "x"), (np.inf, "neck")])
+def test_a_nan_never_passes_even_if_both_models_have_it(value, layer, tmp_path):
     source = calibrate_keras(in_keras(CONV))
     source.get_layer("x").bias.assign(np.full(SIZE, value, np.float32))
     report = as_convert_does(load_source(source), "torch", tmp_path)
-    assert_caught(report, "x")
+    assert_caught(report, layer)
     assert "NaN" in report.explanation
     assert report.to_json()["error"] is None

@@ -168,7 +168,7 @@ def test_mixed_precision_is_compared_in_float32():
     finally:
         keras.config.set_dtype_policy("float32")
     report = to_torch(net)
-    assert report and report.error < 1e-5 and "mixed_float16" in report.source.notes[0]
+    assert report and report.error < 1e-5 and "mixed_float16" in str(report)
 
 
 def test_own_inputs_are_in_the_sources_layout():

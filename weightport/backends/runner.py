@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -43,12 +43,16 @@ class Engine:
 
 @dataclass(frozen=True)
 class Result:
-    """`logits` has, for each output, what its final softmax or sigmoid was given, or None."""
+    """`logits` has, for each output, what its final softmax or sigmoid was given, or None.
+
+    `notes` say how the model was opened. `types` are the floating types that it has when left to itself.
+    """
 
     outputs: list[Array]
     logits: list[Array | None]
     engine: Engine
     notes: tuple[str, ...]
+    types: set[str]
 
 
 @dataclass(frozen=True)
@@ -106,9 +110,29 @@ class Recorder:
         return self._seen[tap][1][call]
 
 
+# What follows serves PyTorch itself, and Keras on its PyTorch backend.
+
+
+def torch_gradients(outputs: Sequence[Any], leaves: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+    import torch
+
+    pairs = [(y, c) for y, c in zip(outputs, cotangents, strict=True) if y.requires_grad]  # `x > 0` does not
+    if not pairs:
+        return list(map(torch.zeros_like, leaves))
+    outputs, cotangents = zip(*pairs, strict=True)
+    return list(torch.autograd.grad(outputs, leaves, cotangents, allow_unused=True, materialize_grads=True))
+
+
+def torch_device_of(tensor: Any) -> str:
+    import torch
+
+    where = tensor.device
+    return f"{where} ({torch.cuda.get_device_name(where)})" if where.type == "cuda" else str(where)
+
+
 @contextmanager
 def torch_without_tf32() -> Iterator[None]:
-    """Full float32 in PyTorch's GPU kernels, which also serve as a backend of Keras."""
+    """Full float32 in PyTorch's GPU kernels."""
     import torch
 
     with ExitStack() as restore:

@@ -15,11 +15,9 @@ from weightport.ir.shapes import Ints, invert
 from weightport.ir.weights import Array
 from weightport.verification.hosts import ModelFailure
 from weightport.verification.inputs import Batch
-from weightport.verification.measure import measure
+from weightport.verification.measure import measure, without_masks
 from weightport.verification.report import FLOAT32_LIMIT, FLOAT64_LIMIT, Comparison, Difference
 from weightport.verification.sides import Side
-
-_PADDING = -1e38  # a max pool's padding is -inf in one framework and a finite stand-in in the other
 
 
 class SideFailure(Exception):
@@ -32,11 +30,12 @@ class SideFailure(Exception):
 
 @dataclass(frozen=True)
 class Trial:
-    """`scores` is the first output of each side in the IR's layout, before its softmax where both show that."""
+    """`scores` has each output of both sides in the IR's layout, before its softmax where both show it."""
 
+    batch: Batch
     comparison: Comparison
     results: tuple[Result, Result]
-    scores: tuple[Array, Array]
+    scores: tuple[tuple[Array, Array], ...]
 
 
 def arranged(array: Array, permutation: Ints) -> Array:
@@ -116,7 +115,7 @@ class Pair:
             for label, (a, b) in found.items()
         )
         comparison = Comparison(outputs, self._layers(precision) if shared else ())
-        return Trial(comparison, results, next(iter(views[0].values())))
+        return Trial(batch, comparison, results, tuple(next(iter(found.values())) for found in views))
 
     def _views(self, index: int, results: Sequence[Result]) -> dict[str, tuple[Array, Array]]:
         """An output of both sides, under a label: first before its softmax or sigmoid, if it has one, then as it is."""
@@ -166,9 +165,7 @@ class Pair:
             a, b = (arranged(array, watch.transpose) for array, watch in zip(arrays, watches, strict=True))
             if a.shape != b.shape and any(watch.tap.part == "input" for watch in watches):
                 return None  # padding was added between the node and the layer that reads it
-            if a.shape == b.shape and isinstance(self.graph[node].op, ops.Pad):
-                a, b = (np.where((a < _PADDING) & (b < _PADDING), 0, x) for x in (a, b))
-            return measure((node, names[0], names[1]), a, b, self.limit(node, precision))
+            return measure((node, names[0], names[1]), *without_masks(a, b), self.limit(node, precision))
 
         stated = compare(calls[0][0], calls[1][0])
         if stated is None or stated.agrees:

@@ -2,16 +2,19 @@
 
 from weightport.ir import ops
 from weightport.ir.graph import Graph
+from weightport.verification.comparison import Trial
+from weightport.verification.measure import measure
 from weightport.verification.report import FLOAT32_LIMIT, Comparison, Difference, Divergence
 
 # With this much dependence on the input, a fault of 1% in that part of a tensor still reaches the limit.
 LEAST_SPREAD = 100 * FLOAT32_LIMIT
 _ONE_LAYER = 5e-7  # about the rounding error of one convolution in float32
 _JUMP = 5
+_OWN_ROUNDING = 100  # how many times the source's own rounding error another order of operations may bring
 
 
 def first_divergence(graph: Graph, comparison: Comparison) -> Divergence | None:
-    layer = next((found for found in (*comparison.layers, *comparison.outputs) if not found.agrees), None)
+    layer = next((found for found in comparison.differences if not found.agrees), None)
     if layer is None:
         return None
     compared = {found.node: found for found in comparison.layers if found is not layer}
@@ -33,6 +36,24 @@ def has_jump(comparison: Comparison) -> bool:
             return True
         reached = max(reached, layer.error)
     return False
+
+
+def is_rounding(graph: Graph, float32: Trial, float64: Trial) -> bool:
+    """Whether the source's own rounding accounts for the outputs' error in float32.
+
+    Agreement in float64 does not show that: TF32, autocast or an unstable formula harm float32 alone.
+    """
+    if any(map(_is_step, (node.op for node in graph.nodes))):
+        return True  # rounding may take either model over a step and leave the other
+    for (source, converted), (exact, _) in zip(float32.scores, float64.scores, strict=True):
+        own = measure(("", "", ""), exact, source, FLOAT32_LIMIT).error
+        if not measure(("", "", ""), source, converted, max(FLOAT32_LIMIT, _OWN_ROUNDING * own)).agrees:
+            return False
+    return True
+
+
+def _is_step(op: ops.Op) -> bool:
+    return op in (ops.Elementwise("greater"), ops.Activation("floor"), ops.Activation("sign"))
 
 
 def flat_outputs(graph: Graph, comparison: Comparison) -> list[str]:

@@ -11,9 +11,9 @@ from weightport.backends.runner import Result
 from weightport.errors import WeightportError
 from weightport.ir.weights import Array, Weight
 from weightport.verification.comparison import Pair, SideFailure, Trial, merge
-from weightport.verification.diagnosis import first_divergence, flat_outputs, has_jump, unproven_outputs
+from weightport.verification.diagnosis import first_divergence, flat_outputs, has_jump, is_rounding, unproven_outputs
 from weightport.verification.inputs import Batch, Inputs
-from weightport.verification.measure import NOT_FINITE_IN_SOURCE
+from weightport.verification.measure import NOT_FINITE_IN_CONVERTED, NOT_FINITE_IN_SOURCE
 from weightport.verification.report import FLOAT32_LIMIT, Agreement, Cause, Comparison, Party, Report
 from weightport.verification.training import compare_training
 
@@ -64,7 +64,7 @@ def _same_best(a: Array, b: Array, count: int) -> float:
 class _Examination:
     def __init__(self, pair: Pair, inputs: Inputs, plan: Plan) -> None:
         self.pair, self.graph, self.inputs, self.plan = pair, pair.graph, inputs, plan
-        self.tried: list[tuple[Batch, Comparison]] = []
+        self.tried: list[Trial] = []
         self.results: tuple[Result, Result] | None = None
         self.agreement: Agreement | None = None
         self.notes: list[str] = []
@@ -72,7 +72,7 @@ class _Examination:
 
     @property
     def float32(self) -> Comparison:
-        return merge(self.graph, (comparison for _, comparison in self.tried))
+        return merge(self.graph, (trial.comparison for trial in self.tried))
 
     def run(self) -> Report:
         plan = self.plan
@@ -111,26 +111,26 @@ class _Examination:
         plan = self.plan
         progress.step("Comparing layer by layer" if plan.thorough else "Comparing outputs")
         batches = plan.batches or [self.inputs.first(), *([self.inputs.second()] if plan.thorough else [])]
-        trials = [(batch, self._trial(batch, plan.thorough)) for batch in batches]
+        trials = [self._trial(batch, plan.thorough) for batch in batches]
         # Inputs of our own making may lie outside what the source can take. That is no fault of the conversion.
-        self.tried = [(batch, trial.comparison) for batch, trial in trials if plan.batches or _is_finite(trial)]
+        self.tried = [trial for trial in trials if plan.batches or _is_finite(trial)]
         for batch in self.inputs.rescaled():
             if self.tried and not (self.float32.agrees and flat_outputs(self.graph, self.float32)):
                 break
             if _is_finite(trial := self._trial(batch, plan.thorough)):
-                self.tried.append((batch, trial.comparison))
-        self.tried = self.tried or [(batch, trial.comparison) for batch, trial in trials]
+                self.tried.append(trial)
+        self.tried = self.tried or trials
 
     def _try_images(self, count: int, batches: Iterable[Batch]) -> None:
         """Only the worst batch is kept for a closer look."""
-        worst: tuple[Batch, Comparison] | None = None
+        worst: Trial | None = None
         same: dict[int, float] = {}
         with progress.bar("Comparing on the images", count) as advance:
             for batch in batches:
                 trial = self._trial(batch, layers=False)
-                if worst is None or trial.comparison.error > worst[1].error:
-                    worst = batch, trial.comparison
-                a, b = trial.scores
+                if worst is None or trial.comparison.error > worst.comparison.error:
+                    worst = trial
+                a, b = trial.scores[0]
                 for best in (1, 5):
                     if a.shape == b.shape and a.ndim > 1 and a.shape[-1] > best:
                         same[best] = same.get(best, 0) + _same_best(a, b, best) * len(a)
@@ -140,53 +140,75 @@ class _Examination:
 
     def _add_layers(self) -> None:
         flat = self.float32.agrees
-        for index, (batch, comparison) in enumerate(self.tried):
-            if not comparison.layers and (flat or not comparison.agrees):
+        for index, trial in enumerate(self.tried):
+            if not trial.comparison.layers and (flat or not trial.comparison.agrees):
                 progress.step("Comparing layer by layer")
-                self.tried[index] = batch, self._trial(batch, layers=True).comparison
+                self.tried[index] = self._trial(trial.batch, layers=True)
 
     def _judge(self) -> Report:
-        float32, float64, obstacle = self.float32, None, ""
-        wanted = self.plan.float64
-        if batches := [batch for batch, found in self.tried if wanted or not found.agrees or has_jump(found)]:
-            progress.step("Comparing in float64")
-            try:
-                float64 = merge(self.graph, (self.pair.run(b, "float64", layers=True).comparison for b in batches))
-            except SideFailure as failure:
-                obstacle = f"{failure.side.origin} does not run in float64: {_brief(failure)}"
-                if float32.agrees and wanted:
-                    raise WeightportError(f"{obstacle}\nLeave out --float64, or try KERAS_BACKEND=torch.") from None
-            else:
-                for reason in dict.fromkeys(self.pair.rounded.values()):
-                    self.notes.append(f"In float64 the limit stays {FLOAT32_LIMIT:.0e} where {reason}.")
-        measured = f"error {float32.error:.1e}, limit {FLOAT32_LIMIT:.0e}"
-        deciding = float64 or float32
-        if not deciding.agrees or not np.isfinite(float32.error):
-            deciding = deciding if not deciding.agrees else float32
-            if obstacle:
-                report = self._report(False, "undecided", f"{measured}. It may be rounding, but {obstacle}")
-            elif not np.isfinite(float32.error):
-                report = self._report(False, "fault", f"{max(float32.outputs, key=lambda o: o.error).finding}.")
-            else:
-                where = "" if float32.error > FLOAT32_LIMIT else " in the outputs, but a closer look shows a difference"
-                report = self._report(False, "fault", f"{measured}{where}. It stays in float64: a fault, not rounding.")
-            return replace(report, float64=float64, divergence=first_divergence(self.graph, deciding))
+        """Float64 settles what float32 leaves in doubt."""
+        float32, wanted = self.float32, self.plan.float64
+        if broken := [d for d in float32.differences if d.remark in (NOT_FINITE_IN_SOURCE, NOT_FINITE_IN_CONVERTED)]:
+            return self._failed("fault", f"{broken[0].remark}.", float32)
+        doubtful = [
+            trial for trial in self.tried if wanted or not trial.comparison.agrees or has_jump(trial.comparison)
+        ]
+        if not doubtful:
+            return self._agreed(None)
+        progress.step("Comparing in float64")
+        try:
+            exact = [self.pair.run(trial.batch, "float64", layers=True) for trial in doubtful]
+        except SideFailure as failure:
+            obstacle = f"{failure.side.origin} does not run in float64: {_brief(failure)}"
+            if not float32.agrees:
+                return self._failed("undecided", f"{self._measured}. It may be rounding, but {obstacle}", float32)
+            if wanted:
+                raise WeightportError(f"{obstacle}\nLeave out --float64, or try KERAS_BACKEND=torch.") from None
+            return self._agreed(None)
+        for reason in dict.fromkeys(self.pair.rounded.values()):
+            self.notes.append(f"In float64 the limit stays {FLOAT32_LIMIT:.0e} where {reason}.")
+        float64 = merge(self.graph, (trial.comparison for trial in exact))
+        if not float64.agrees:
+            where = "" if float32.error > FLOAT32_LIMIT else " in the outputs, but a closer look shows a difference"
+            report = self._failed(
+                "fault", f"{self._measured}{where}. It stays in float64: a fault, not rounding.", float64
+            )
+        elif not all(is_rounding(self.graph, *trials) for trials in zip(doubtful, exact, strict=True)):
+            text = (
+                f"{self._measured}. The models agree in float64, but in float32 the converted one is far less exact "
+                "than the source. Does it use autocast or TF32?"
+            )
+            report = self._failed("precision", text, float32)
+        else:
+            report = self._agreed(float64)
+        return replace(report, float64=float64)
+
+    @property
+    def _measured(self) -> str:
+        worst = max(self.float32.outputs, key=lambda output: output.error)
+        return f"{worst.finding}, limit {FLOAT32_LIMIT:.0e}"
+
+    def _failed(self, cause: Cause, explanation: str, deciding: Comparison) -> Report:
+        return replace(self._report(False, cause, explanation), divergence=first_divergence(self.graph, deciding))
+
+    def _agreed(self, float64: Comparison | None) -> Report:
+        float32 = self.float32
         if unproven := unproven_outputs(self.graph, float32):
             text = (
-                f"the models agree ({measured}), but that proves nothing, as {' and '.join(map(repr, unproven))} "
-                "barely depends on the input. Are the weights trained?"
+                f"the models agree ({self._measured}), but that proves nothing, as "
+                f"{' and '.join(map(repr, unproven))} barely depends on the input. Are the weights trained?"
             )
-            return replace(self._report(None, "flat", text), float64=float64)
+            return self._report(None, "flat", text)
         if flat_outputs(self.graph, float32):
             self.notes.append("An output barely depends on the input, so the proof rests on the layers before it.")
         if float64 and not float32.agrees:
             text = (
                 f"error {float64.error:.1e} in float64. Float32 misses its limit of {FLOAT32_LIMIT:.0e} "
-                f"({max(found.error for found in (*float32.outputs, *float32.layers)):.1e}) through rounding alone: "
+                f"({max(found.error for found in float32.differences):.1e}) through rounding alone: "
                 "the network is ill-conditioned."
             )
-            return replace(self._report(True, "rounding", text), float64=float64)
-        return replace(self._report(True, None, f"{measured}."), float64=float64)
+            return self._report(True, "rounding", text)
+        return self._report(True, None, f"{self._measured}.")
 
     def _with_training(self, report: Report, weights: Mapping[str, Weight]) -> Report:
         progress.step("Comparing gradients")
@@ -209,8 +231,13 @@ class _Examination:
             Party(side.origin, result.engine, result.notes) if result else Party(side.origin, None)
             for side, result in zip(self.pair.sides, self.results or (None, None), strict=True)
         )
-        inputs = tuple(str(batch) for batch, _ in self.tried)
+        notes = [
+            f"{side.origin} is set to {' and '.join(sorted(other))}, and was run in float32."
+            for side, result in zip(self.pair.sides, self.results or (), strict=False)
+            if (other := result.types - {"float32"})
+        ]
+        inputs = tuple(str(trial.batch) for trial in self.tried)
         return Report(
             passed, cause, explanation, source, converted, inputs, self.float32,
-            agreement=self.agreement, notes=tuple(self.notes),
+            agreement=self.agreement, notes=(*notes, *self.notes),
         )  # fmt: skip

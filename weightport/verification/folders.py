@@ -1,5 +1,6 @@
 """Verify a folder, as it is now."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -71,4 +72,13 @@ def verify_folder(
         )  # fmt: skip
         weights = emitter(target).emit(located(model, target)).weights if gradients else None
         plan = Plan(True, float64, weights, None if images is None else Path(images))
-        return verifier.compare(model, converted, plan)
+        report = verifier.compare(model, converted, plan)
+        archive = Path(folder, manifest.weights_file)
+        if report.passed is False or archive.suffix != ".keras" or not archive.exists():
+            return report
+        # `load()` takes only the weights from the archive, which holds an architecture too.
+        opener = partial(opening.open_file, "keras", str(archive.absolute()), None, device)
+        alone = verifier.compare(model, replace(converted, origin=str(archive), opener=opener), Plan())
+        if alone.passed is False:
+            return replace(alone, notes=(*alone.notes, "model.py agrees with the source, but its archive does not."))
+        return replace(report, archive=alone.error)

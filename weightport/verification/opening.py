@@ -24,7 +24,10 @@ def open_live(model: Any, device: Device | None, outputs: int | None = None, not
 
 def open_folder(folder: Path, device: Device | None) -> Runner:
     """As a user does: with `load()` of its `model.py`."""
-    return open_live(resolve(f"{folder.absolute() / 'model.py'}:load")(), device)
+    model = resolve(f"{folder.absolute() / 'model.py'}:load")()
+    if framework_of(model) == "torch" and model.training:  # the runner would put that right, and a user would not
+        raise WeightportError("load() returns it in training mode. End load() with `return model.eval()`.")
+    return open_live(model, device)
 
 
 def keras_package(source: Source) -> str:
@@ -33,11 +36,10 @@ def keras_package(source: Source) -> str:
     return "keras" if version and not version.startswith(("0.", "1.", "2.")) else "tf_keras"
 
 
-def open_file(source: Source, device: Device | None) -> Runner:
+def open_file(package: str, path: str, weights: str | None, device: Device | None) -> Runner:
     from weightport.backends.keras import reference
 
-    weights = Path(source.weights_file) if source.weights_file else None
-    model, loader = reference.open_file(keras_package(source), Path(source.location), weights)
+    model, loader = reference.open_file(package, Path(path), Path(weights) if weights else None)
     return open_live(model, device, notes=(f"opened by {loader}",))
 
 

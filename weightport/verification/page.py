@@ -32,7 +32,7 @@ _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 900, 360, 50, 96, 26, 42
 def _plot(report: Report) -> str:
     """Error against depth, on a logarithmic axis. An error of zero sits on its floor, and a NaN on its ceiling."""
     series = {"float32": (report.float32, FLOAT32_LIMIT), "float64": (report.float64, FLOAT64_LIMIT)}
-    curves = {name: (*found.layers, *found.outputs) for name, (found, _) in series.items() if found}
+    curves = {name: found.differences for name, (found, _) in series.items() if found}
     depths = {key: i for i, key in enumerate(dict.fromkeys((d.node, d.source) for c in curves.values() for d in c))}
     powers = [math.log10(d.error) for curve in curves.values() for d in curve if 0 < d.error < math.inf]
     low, high = max(math.floor(min([*powers, -8])) - 1, -18), min(math.ceil(max([*powers, -3])), 3)
@@ -111,7 +111,7 @@ def render(report: Report) -> str:
         for label, party in (("source", report.source), ("converted", report.converted))
     ]
     comparisons = {"float32": report.float32, "float64": report.float64}
-    tables = [_tensors(f"In {name}", (*found.layers, *found.outputs)) for name, found in comparisons.items() if found]
+    tables = [_tensors(f"In {name}", found.differences) for name, found in comparisons.items() if found]
     if training := report.training:
         tables += [
             _tensors("Gradients", (*training.inputs, *training.gradients)),

@@ -10,7 +10,7 @@ FLOAT32_LIMIT = 1e-4
 FLOAT64_LIMIT = 1e-6
 
 # Why the verdict is not a plain pass.
-Cause = Literal["rounding", "fault", "undecided", "crash", "gradients", "flat"]
+Cause = Literal["rounding", "fault", "undecided", "precision", "crash", "gradients", "flat"]
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,12 @@ class Comparison:
         return max((output.error for output in self.outputs), default=math.inf)
 
     @property
+    def differences(self) -> tuple[Difference, ...]:
+        return (*self.layers, *self.outputs)
+
+    @property
     def agrees(self) -> bool:
-        return bool(self.outputs) and all(difference.agrees for difference in (*self.layers, *self.outputs))
+        return bool(self.outputs) and all(difference.agrees for difference in self.differences)
 
 
 @dataclass(frozen=True)
@@ -121,6 +125,7 @@ class Report:
     agreement: Agreement | None = None
     notes: tuple[str, ...] = ()
     limit: float = FLOAT32_LIMIT
+    archive: float | None = None  # the error of `model.keras` opened on its own
 
     @property
     def error(self) -> float:
@@ -146,12 +151,13 @@ class Report:
                 worst = max(comparison.outputs, key=lambda output: output.error)
                 text = f"outputs: {worst.finding}, limit {worst.limit:.0e}"
                 lines.append((label, text + _worst(f"; {len(comparison.layers)} layers", comparison.layers)))
+        if self.archive is not None:
+            lines.append(("archive", f"model.keras opened on its own: error {self.archive:.1e}"))
         if training := self.training:
             gradients = _worst(f"; {len(training.gradients)} trained weights", training.gradients)
             lines.append(("gradients", _worst("input", training.inputs) + gradients))
-            lines += [("SGD step", _worst(f"{len(training.updated)} weights", training.updated))] * bool(
-                training.updated
-            )
+            if training.updated:
+                lines.append(("SGD step", _worst(f"{len(training.updated)} weights", training.updated)))
         if agreement := self.agreement:
             shares = (("top-1", agreement.top1), ("top-5", agreement.top5))
             texts = [f"{name} agreement {share:.2%}" for name, share in shares if share is not None]

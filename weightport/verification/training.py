@@ -69,4 +69,10 @@ def compare_training(pair: Pair, batch: Batch, weights: Mapping[str, Weight]) ->
                 gradients.append(measure(names, a, converted.gradients[name], limit, floor))
             a = weight.arrange(_after(source, origin))
             updated.append(measure(names, a, _after(converted, name), limit, LEARNING_RATE * floor))
+    # A Keras weight has several names, which all lead to one array.
+    claimed = {id(source.gradients.get(weight.origin or "")) for weight in weights.values()}
+    for origin, gradient in {id(g): (key, g) for key, g in reversed(source.gradients.items())}.values():
+        if id(gradient) not in claimed and gradient.any():
+            remark = "it trains in the source, and is a constant or folded into others in the converted model"
+            gradients.append(Difference(origin, repr(origin), "no weight", math.inf, limit, remark=remark))
     return Training(*(tuple(replace(found, spread=0.0) for found in part) for part in (inputs, gradients, updated)))

@@ -131,7 +131,8 @@ class Verifier:
         elif not is_spec(model):
             package = opening.keras_package(source)
             require(package, f"Verifying a file of Keras {source.keras_version or 'before version 3'}", _SKIP)
-            framework, origin, opener = "keras", Path(source.location).name, partial(opening.open_file, source, device)
+            framework, origin = "keras", Path(source.location).name
+            opener = partial(opening.open_file, package, source.location, source.weights_file, device)
         else:
             framework, weights = twin_framework(model, self._target), Path(source.weights_file or "")
             if not (source.stock and source.weights_file):

@@ -23,6 +23,22 @@ def _listen(pipe: IO[bytes], requests: "queue.SimpleQueue[bytes]") -> None:
         os._exit(0)
 
 
+def _import(framework: str) -> None:
+    """Keras and TensorFlow import packages that they can do without, if those happen to be installed."""
+    unneeded = ["sklearn", "pandas", "matplotlib", "IPython"]
+    if os.environ["KERAS_BACKEND"] == "tensorflow":
+        unneeded += ["jax", "scipy"]
+    hidden = [name for name in unneeded if framework == "keras" and name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    gc.disable()  # importing a framework makes a million objects and no garbage
+    importlib.import_module(framework)
+    for name in hidden:
+        del sys.modules[name]
+    gc.freeze()
+    gc.set_threshold(50_000)
+    gc.enable()
+
+
 def main(framework: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     pipe, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -31,11 +47,7 @@ def main(framework: str) -> None:
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(pipe, requests), daemon=True).start()
 
-    gc.disable()  # importing a framework makes a million objects and no garbage
-    importlib.import_module(framework)
-    gc.freeze()
-    gc.enable()
-
+    _import(framework)
     host = Local()
     while True:
         method, arguments = pickle.loads(requests.get())

@@ -11,7 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from weightport.backends.runner import Device, DeviceError, Engine, Precision, torch_without_tf32
+from weightport.backends.runner import (
+    Device,
+    DeviceError,
+    Engine,
+    Precision,
+    torch_device_of,
+    torch_gradients,
+    torch_without_tf32,
+)
 from weightport.errors import WeightportError
 from weightport.ir.weights import Array
 
@@ -178,8 +186,7 @@ class _OnTorch(_Keras):
         return bool(self.library.cuda.is_available())
 
     def device_of(self, tensor: Any) -> str:
-        where = tensor.device
-        return f"{where} ({self.library.cuda.get_device_name(where)})" if where.type == "cuda" else str(where)
+        return torch_device_of(tensor)
 
     def without_tf32(self) -> AbstractContextManager[Any]:
         return torch_without_tf32()
@@ -195,8 +202,8 @@ class _OnTorch(_Keras):
         leaves = [tensor.requires_grad_() for tensor in (*inputs, *weights)]
         with self.library.enable_grad():
             outputs, after = forward(inputs, weights)
-            found = self.library.autograd.grad(outputs, leaves, cotangents, allow_unused=True, materialize_grads=True)
-        return list(found[: len(inputs)]), list(found[len(inputs) :]), after
+        found = torch_gradients(outputs, leaves, cotangents)
+        return found[: len(inputs)], found[len(inputs) :], after
 
 
 class _Keras2(_OnTensorFlow):

@@ -75,8 +75,11 @@ def _architecture(path: Path) -> str:
 def load_weights(model: Any, path: Path) -> None:
     if path.is_dir():
         path /= "model.weights.h5"
-    with _properly_named(path) as name:
-        model.load_weights(name)
+    with ExitStack() as stack:
+        if zipfile.is_zipfile(path):  # Keras would read it anew from its start for every layer
+            archive = stack.enter_context(zipfile.ZipFile(path))
+            path = Path(archive.extract("model.weights.h5", stack.enter_context(tempfile.TemporaryDirectory())))
+        model.load_weights(stack.enter_context(_properly_named(path)))
 
 
 def open_file(package: str, path: Path, weights: Path | None) -> tuple[Any, str]:

@@ -39,8 +39,7 @@ class KerasRunner(Recorder):
         self.layers = [part for part in self.parts if hasattr(part, "dtype_policy")]
         self.paths |= {f"#{i}": layer for i, layer in enumerate(layer for layer in model.layers if layer.weights)}
         self.policies = {layer.dtype_policy.name for layer in self.layers if "float" in layer.dtype_policy.name}
-        other = sorted(self.policies - {"float32"})
-        self.notes = (*notes, *([f"its dtype policy {' and '.join(other)} was overridden"] if other else []))
+        self.notes = tuple(notes)
 
     def run(self, inputs: Sequence[Array], precision: Precision, taps: Collection[Tap]) -> Result:
         self.forget()
@@ -56,7 +55,8 @@ class KerasRunner(Recorder):
                     self._watch(tap, self.paths[tap.layer], restore)
             tensors = self._call([self.engine.tensor(x.astype(precision, order="C")) for x in inputs], training=False)
             outputs = [self.engine.array(tensor) for tensor in tensors]
-        return Result(outputs, [self.logits(y) for y in outputs], self.engine.describe(tensors[0]), self.notes)
+        engine = self.engine.describe(tensors[0])
+        return Result(outputs, [self.logits(output) for output in outputs], engine, self.notes, self.policies)
 
     def step(self, inputs: Sequence[Array], cotangents: Sequence[Array]) -> Step:
         engine, variables = self.engine, self.model.weights

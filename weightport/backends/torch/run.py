@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_leaves
 
 from weightport.backends.runner import (
     SQUASHES,
@@ -18,31 +17,49 @@ from weightport.backends.runner import (
     Result,
     Step,
     Tap,
+    torch_device_of,
+    torch_gradients,
     torch_without_tf32,
 )
+from weightport.backends.torch.outputs import flattened
+from weightport.backends.torch.read.checkpoint import to_array
 from weightport.ir.weights import Array
 
 _BatchNorm = nn.modules.batchnorm._BatchNorm
+_WIDENED = {id(torch.float32): torch.float64, id(torch.Tensor.float): torch.Tensor.double}
 
 
 def _array(tensor: Any) -> Array:
     """A copy, as a later in-place op may change the tensor."""
-    copy: Array = tensor.detach().to("cpu", copy=True).numpy()
-    return copy
+    return to_array(tensor.detach().to("cpu", copy=True))
 
 
-class _Squashes(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Sees a softmax or sigmoid however it is spelt: as a module, a function or a method."""
+class _Calls(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Sees what a model does however it is spelt: as a module, a function or a method."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, precision: Precision) -> None:
         super().__init__()
-        self.recorder = recorder
+        self.recorder, self.wide = recorder, precision == "float64"
 
     def __torch_function__(self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        result = function(*args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        if self.wide:  # `x.float()` and `dtype=torch.float32` stand for the precision in use
+            function, *args = (_WIDENED.get(id(part), part) for part in (function, *args))
+            kwargs = {key: _WIDENED.get(id(value), value) for key, value in kwargs.items()}
+        if function is nn.functional.batch_norm and kwargs["training"] and args[2] is not None:
+            return _with_biased_variance(*args, **kwargs)
+        result = function(*args, **kwargs)
         if args and getattr(function, "__name__", None) in SQUASHES:
             self.recorder.record_squash(_array(args[0]), _array(result))
         return result
+
+
+def _with_biased_variance(x: Any, mean: Any, variance: Any, **options: Any) -> Any:
+    """PyTorch feeds its running variance with the batch's times N / (N - 1), and Keras does not. Undo that factor."""
+    kept = (1 - options["momentum"]) * variance
+    result = nn.functional.batch_norm(x, mean, variance, **options)
+    variance.data.sub_((variance - kept) / (x.numel() // x.shape[1]))
+    return result
 
 
 def check_device(device: Device | None) -> None:
@@ -62,34 +79,28 @@ class TorchRunner(Recorder):
         self.state = dict([*module.named_parameters(), *module.named_buffers()])
         own = next((tensor.device for tensor in self.state.values()), torch.device("cpu"))
         self.device = own if device in (None, own.type) else torch.device(device)
-        if other := {str(t.dtype) for t in self.state.values() if t.is_floating_point()} - {"torch.float32"}:
-            self.notes += (f"its {' and '.join(sorted(other))} weights were cast",)
+        self.types = {str(t.dtype).removeprefix("torch.") for t in self.state.values() if t.is_floating_point()}
 
     def run(self, inputs: Sequence[Array], precision: Precision, taps: Collection[Tap]) -> Result:
         state = self._cast(precision, copy=False)
-        with self._mode(training=False) as restore, torch.no_grad(), _Squashes(self):
+        with self._mode(precision, training=False) as restore, torch.no_grad():
             layers = dict(self.module.named_modules(remove_duplicate=False))
             for tap in taps:
                 if tap.layer in layers:
                     self._watch(tap, layers[tap.layer], restore)
             tensors = self._call(state, lambda: [self._tensor(x, precision) for x in inputs])
         outputs = [_array(tensor) for tensor in tensors]
-        where = tensors[0].device
-        name = f"{where} ({torch.cuda.get_device_name(where)})" if where.type == "cuda" else str(where)
-        engine = Engine("torch", str(torch.__version__), None, name)
-        return Result(outputs, [self.logits(output) for output in outputs], engine, self.notes)
+        engine = Engine("torch", str(torch.__version__), None, torch_device_of(tensors[0]))
+        return Result(outputs, [self.logits(output) for output in outputs], engine, self.notes, self.types)
 
     def step(self, inputs: Sequence[Array], cotangents: Sequence[Array]) -> Step:
         state = self._cast("float64", copy=True)
         trained = {key: state[key].requires_grad_() for key, tensor in self.state.items() if tensor.requires_grad}
         given = [self._tensor(x, "float64").requires_grad_() for x in inputs]
-        with self._mode(training=True) as restore, torch.enable_grad():
-            for layer in self.module.modules():
-                if isinstance(layer, _BatchNorm) and layer.training and layer.running_var is not None:
-                    _track_biased_variance(layer, restore)
+        with self._mode("float64", training=True), torch.enable_grad():
             outputs = self._call(state, lambda: [x.clone() for x in given])
-            loss = sum((y * self._tensor(c, "float64")).sum() for y, c in zip(outputs, cotangents, strict=True))
-            found = torch.autograd.grad(loss, [*given, *trained.values()], allow_unused=True, materialize_grads=True)
+        factors = [self._tensor(c, "float64") for c in cotangents]
+        found = torch_gradients(outputs, [*given, *trained.values()], factors)
         arrays = [_array(gradient) for gradient in found]
         gradients = dict(zip(trained, arrays[len(given) :], strict=True))
         return Step(arrays[: len(given)], gradients, {key: _array(tensor) for key, tensor in state.items()})
@@ -111,7 +122,7 @@ class TorchRunner(Recorder):
             self.forget()
             given = tuple(inputs())
             result = torch.func.functional_call(self.module, state, given) if state else self.module(*given)
-            return [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+            return [leaf for leaf in flattened(result) if isinstance(leaf, torch.Tensor)]
 
         outputs = call()
         if self.outputs is not None and len(outputs) < self.outputs:
@@ -121,7 +132,7 @@ class TorchRunner(Recorder):
         return outputs
 
     @contextmanager
-    def _mode(self, training: bool) -> Iterator[ExitStack]:
+    def _mode(self, precision: Precision, training: bool) -> Iterator[ExitStack]:
         """Inference, or training for batch norms alone. TF32, which keeps only 10 bits, is off."""
         with ExitStack() as restore:
             for layer in self.module.modules():
@@ -129,7 +140,10 @@ class TorchRunner(Recorder):
             self.module.train(training)
             for layer in self.module.modules():
                 layer.training = layer.training and isinstance(layer, _BatchNorm)
+            restore.callback(torch.set_default_dtype, torch.get_default_dtype())
+            torch.set_default_dtype(getattr(torch, precision))
             restore.enter_context(torch_without_tf32())
+            restore.enter_context(_Calls(self, precision))
             yield restore
 
     def _watch(self, tap: Tap, layer: Any, restore: ExitStack) -> None:
@@ -141,17 +155,3 @@ class TorchRunner(Recorder):
             restore.enter_context(layer.register_forward_hook(lambda _, args, result: keep(result)))
         elif tap.part == "input" and isinstance(layer, nn.modules.conv._ConvNd | _BatchNorm):
             restore.enter_context(layer.register_forward_pre_hook(lambda _, args: keep(args and args[0])))
-
-
-def _track_biased_variance(layer: Any, restore: ExitStack) -> None:
-    """PyTorch feeds its running variance with the batch's times N / (N - 1), and Keras does not. Undo that factor."""
-    earlier: list[Any] = []
-
-    def correct(_: Any, args: Any, result: Any) -> None:
-        count = result.numel() // result.shape[1]
-        momentum = 1 / int(layer.num_batches_tracked) if layer.momentum is None else layer.momentum
-        added = layer.running_var - (1 - momentum) * earlier.pop()
-        layer.running_var.data.sub_(added / count)
-
-    restore.enter_context(layer.register_forward_pre_hook(lambda *_: earlier.append(layer.running_var.clone())))
-    restore.enter_context(layer.register_forward_hook(correct))

@@ -8,7 +8,7 @@ from weightport.backends.source.printing import INDENT
 from weightport.backends.source.syntax import Routine
 from weightport.backends.source.variables import function_body
 
-RESERVED = {*GLOBALS, "keras", "layers", "ops", "name"}
+RESERVED = {*GLOBALS, "keras", "layers", "ops", "name", "TemporaryDirectory", "ZipFile", "is_zipfile"}
 
 # Under the other setting the layers would still build where sizes happen to agree, and compute something else.
 _BUILD = '''
@@ -20,7 +20,11 @@ _LOADING = '''
 def load(weights=WEIGHTS):
     """The network with its trained weights."""
     model = build()
-    model.load_weights(weights)
+    with TemporaryDirectory() as folder:
+        if is_zipfile(weights):  # Keras reads them many times faster outside their archive
+            with ZipFile(weights) as archive:
+                weights = archive.extract("model.weights.h5", folder)
+        model.load_weights(weights)
     return model
 '''
 
@@ -36,7 +40,8 @@ def module_parts(root: Routine) -> tuple[list[str], list[str]]:
     _, body = function_body(whole.routine, taken, INDENT)
     parts.append("\n".join([_BUILD, *body]))
     used = set(re.findall(r"(?<![\w.])(layers|ops|np)\.", "\n".join(parts)))
-    imports = ["import keras", *["import numpy as np"] * ("np" in used)]
+    imports = ["from tempfile import TemporaryDirectory", "from zipfile import ZipFile, is_zipfile", "import keras"]
+    imports += ["import numpy as np"] * ("np" in used)
     if modules := sorted(used - {"np"}):
         imports.append(f"from keras import {', '.join(modules)}")
     return imports, [*parts, _LOADING]
