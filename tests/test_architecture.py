@@ -11,7 +11,7 @@ import pytest
 import weightport
 
 ROOT = Path(__file__).parents[1]
-HEAVY = {"torch", "torchvision", "keras", "tf_keras", "tensorflow", "jax", "rich", "pooch", "huggingface_hub", "PIL"}
+HEAVY = {"torch", "torchvision", "keras", "tf_keras", "tensorflow", "jax", "rich", "requests", "huggingface_hub", "PIL"}
 
 # A part may import those in earlier rows, and no other.
 LAYERS = [

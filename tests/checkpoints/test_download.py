@@ -1,4 +1,5 @@
 import hashlib
+import re
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -58,16 +59,28 @@ def test_a_failed_download_leaves_nothing_and_says_what_works(server, answer, re
 
 
 def test_an_address_that_refuses_or_never_answers(server, monkeypatch):
-    monkeypatch.setattr(download, "_TIMEOUTS", (0.2, 0.2))
     with socket.socket() as mute:
         mute.bind(("127.0.0.1", 0))
         checkpoint = server.publish("keras", "vgg19", CONTENT, url=f"http://127.0.0.1:{mute.getsockname()[1]}/x.h5")
         with pytest.raises(WeightportError, match=r"x\.h5: Connection refused\.\n"):
             resolve(checkpoint)
         mute.listen()
-        with pytest.raises(WeightportError, match="timed out"):
+        monkeypatch.setattr(download, "_ANSWER_SECONDS", 0.5)
+        with pytest.raises(WeightportError, match=r"no answer in 0\.5 seconds"):
             resolve(checkpoint)
     assert cached(checkpoint) == []
+
+
+def test_the_command_offers_what_works_when_mirror_and_publisher_are_out_of_reach(server, cli, tmp_path):
+    server.files["/timm/resnet18.tv_in1k/resolve/main/model.safetensors"] = lambda handler: handler.send_error(503)
+    command = ("convert", "resnet18", "--to", "torch", "--no-verify", "-o")
+    failed = cli(*command, tmp_path / "out")
+    assert (failed.exit_code, (tmp_path / "out").exists()) == (2, False)
+    for part in (f"{server.url}/resnet18-f37072fd.pth", "hf:timm/resnet18.tv_in1k", str(tmp_path / "torch" / "hub")):
+        assert part in failed.stderr
+    assert re.findall("`(.*?)`", failed.stderr) == ["--weights FILE", "--weights random"]
+    assert cli(*command, tmp_path / "a", "--weights", "random").exit_code == 0
+    assert cli(*command, tmp_path / "b", "--weights", tmp_path / "a" / "model.safetensors").exit_code == 0
 
 
 def test_an_interrupt_leaves_nothing(server, monkeypatch):

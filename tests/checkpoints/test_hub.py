@@ -1,4 +1,5 @@
 import json
+import threading
 
 import pytest
 
@@ -51,6 +52,15 @@ def test_a_hub_that_fails_is_asked_once(server):
     with pytest.raises(WeightportError, match=r"me/net.*503.*--weights FILE"):
         resolve("hf:me/net", "resnet18")
     assert len(server.requests) == 1
+
+
+def test_a_hub_that_never_answers_gets_the_time_that_its_client_is_set_to(server, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 0.2)
+    over = threading.Event()
+    server.files["/me/net/resolve/main/config.json"] = lambda handler: over.wait(60)
+    with pytest.raises(WeightportError, match=r"no answer in 0\.2 seconds|timed out"):
+        resolve("hf:me/net")
+    over.set()
 
 
 @pytest.mark.parametrize(

@@ -2,16 +2,17 @@
 
 import hashlib
 import os
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from weightport import progress
 from weightport.checkpoints import hub
+from weightport.checkpoints.network import CONNECT_SECONDS, reason, within
 from weightport.checkpoints.published import Checkpoint, Mirror
 from weightport.errors import WeightportError
 
-_TIMEOUTS = (4, 30)  # seconds to connect, and to wait for more data
+_ANSWER_SECONDS = 8
+_STALL_SECONDS = 30
 
 
 def _digest(path: Path, algorithm: str) -> str:
@@ -23,32 +24,22 @@ def is_copy(path: Path, checkpoint: Checkpoint) -> bool:
     return path.is_file() and _digest(path, checkpoint.algorithm).startswith(checkpoint.digest)
 
 
-class _Bar(ExitStack):
-    """Our progress bar, behind the part of tqdm's interface that pooch uses."""
-
-    def __init__(self, text: str) -> None:
-        super().__init__()
-        self.text, self.total = text, 0
-        self.advance: Callable[[int], None] | None = None
-
-    def update(self, size: int) -> None:
-        self.advance = self.advance or self.enter_context(progress.bar(self.text, self.total or None))
-        self.advance(size)
-
-    def reset(self) -> None:
-        pass
-
-
 def _download(checkpoint: Checkpoint) -> None:
     """The file gets its name only when it is whole and right, so runs at once cannot see each other's halves."""
-    import pooch
+    import requests
 
     path = checkpoint.path
     path.parent.mkdir(parents=True, exist_ok=True)
     part = path.with_name(f".{path.name}.{os.urandom(6).hex()}.part")
     try:
-        with _Bar(f"Downloading {path.name}") as bar:
-            pooch.HTTPDownloader(bar, chunk_size=2**20, timeout=_TIMEOUTS)(checkpoint.url, part, None)
+        timeouts = (CONNECT_SECONDS, _STALL_SECONDS)
+        with within(_ANSWER_SECONDS, lambda: requests.get(checkpoint.url, stream=True, timeout=timeouts)) as answer:
+            answer.raise_for_status()
+            size = answer.headers.get("Content-Length", "")
+            bar = progress.bar(f"Downloading {path.name}", int(size) if size.isdecimal() else None)
+            with part.open("wb") as file, bar as advance:
+                for block in answer.iter_content(2**20):
+                    advance(file.write(block))
         if not is_copy(part, checkpoint):
             raise OSError(f"what arrived does not have the published {checkpoint.algorithm.upper()} hash")
         part.replace(path)
@@ -74,7 +65,7 @@ def fetch(checkpoint: Checkpoint) -> tuple[Path, dict[str, str]]:
             return copy, {str(copy): mirror.sha256}
         _download(checkpoint)
     except OSError as error:  # those of `requests` among them
-        lines = [f"Could not download {checkpoint.url}: {hub.reason(error)}."]
+        lines = [f"Could not download {checkpoint.url}: {reason(error)}."]
         if mirror:
             lines.append(f"Its mirror hf:{mirror.repository} did not have the same file to give either.")
         if os.path.isfile(path):

@@ -9,20 +9,12 @@ from typing import Any
 
 from weightport import progress
 from weightport.checkpoints.labels import imagenet_labels
+from weightport.checkpoints.network import CONNECT_SECONDS, reason, within
 from weightport.errors import WeightportError
 from weightport.ir.model import Preprocessing
 from weightport.ir.serial import decode
 
 SAFETENSORS = "model.safetensors"
-_TIMEOUT = 4
-
-
-def reason(error: BaseException) -> str:
-    """Why a download failed, without the wrappers that HTTP libraries put round it."""
-    while (cause := error.__cause__ or error.__context__) is not None:
-        error = cause
-    text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
-    return text.splitlines()[0].rstrip(".")
 
 
 def cached(repository: str, name: str) -> Path | None:
@@ -34,13 +26,14 @@ def cached(repository: str, name: str) -> Path | None:
 
 def fetch(repository: str, name: str) -> Path | None:
     """A repository's file, or None if it has none of that name. Without a network, the cached one will do."""
-    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+    from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url
     from huggingface_hub.errors import RemoteEntryNotFoundError
 
-    url = hf_hub_url(repository, name)
+    url, patience = hf_hub_url(repository, name), constants.HF_HUB_ETAG_TIMEOUT
+    timeouts: Any = (CONNECT_SECONDS, patience)
     try:
         # The download alone would keep trying an unreachable host for half a minute.
-        get_hf_file_metadata(url, timeout=_TIMEOUT)
+        within(patience, lambda: get_hf_file_metadata(url, timeout=timeouts))
         if not cached(repository, name):
             progress.step(f"Downloading {name} from {repository}")
         return Path(hf_hub_download(repository, name))
