@@ -10,6 +10,7 @@ import argparse
 import gc
 import json
 import random
+import re
 import tempfile
 import time
 from collections.abc import Iterator
@@ -25,14 +26,20 @@ from weightport.sources.calibration import calibrate_torch, sample
 LIMIT = 1e-4
 SIZE = 96
 _TRANSFORMERS = ("vit_", "swin_", "maxvit_")
-_TIMM_COUNT, _TIMM_TRIES, _TIMM_PARAMETERS = 40, 8, 50e6
+_TIMM_COUNT, _TIMM_TRIES, _TIMM_PARAMETERS = 40, 4, 30e6
 
 
 def _is_small_cnn(name: str) -> bool:
     import timm
     import torch
 
-    with torch.device("meta"):
+    class WithoutInitialisers(torch.overrides.TorchFunctionMode):  # they are slow even where there are no values
+        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if re.fullmatch("[a-z].*_", getattr(function, "__name__", "")):
+                return args[0] if args else kwargs["tensor"]
+            return function(*args, **(kwargs or {}))
+
+    with torch.device("meta"), WithoutInitialisers():
         module = timm.create_model(name)
     kinds = [type(layer).__name__ for layer in module.modules()]
     windows = sum(isinstance(layer, torch.nn.Conv2d) and max(layer.kernel_size) > 1 for layer in module.modules())
@@ -110,11 +117,12 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=Path("torch-sweep.jsonl"))
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no model after this long")
     parser.add_argument("--seed", type=int, default=0, help="of the draw from timm")
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="these models of the collection")
     arguments = parser.parse_args()
     deadline = time.monotonic() + arguments.seconds
     lines = arguments.results.read_text().splitlines() if arguments.results.exists() else []
     rows = {row["name"]: row for row in map(json.loads, lines) if row["collection"] == arguments.collection}
-    wanted = names(arguments.collection, arguments.seed)
+    wanted = arguments.only or names(arguments.collection, arguments.seed)
     for name in wanted:
         if name not in rows and time.monotonic() < deadline:
             try:
@@ -126,6 +134,7 @@ def main() -> None:
                 print(json.dumps(rows[name]), file=file)
             print(name, result, flush=True)
             gc.collect()
+            gc.freeze()  # what is left is the frameworks' own, and slow to walk through again
     done = [rows[name] for name in wanted if name in rows]
     passed = [row["error"] for row in done if row["passed"]]
     print(f"{len(passed)} passed, {len(done) - len(passed)} failed, {len(wanted) - len(done)} to do")

@@ -77,6 +77,10 @@ def _live(live: Any, framework: Framework, location: str, request: Request) -> M
         zeros = [np.zeros((1, *shape), np.float32) for shape in request.input_shapes]
         # A subclassed model makes its weights when it is first called.
         callables.call(lambda: live(zeros if len(zeros) > 1 else zeros[0]), {}, f"{live.name!r} on its input shape")
+    if framework == "torch":
+        from weightport.backends.torch.read.modules import build_lazy
+
+        callables.call(lambda: build_lazy(live, request.input_shapes), {}, f"{type(live).__name__} on its input shape")
     found = request.resolve()
     notes = _fill(live, framework, found.path) if found else ()
     model = _read(live, framework, request)

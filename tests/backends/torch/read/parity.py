@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 from torch import nn
-from torch.utils._pytree import tree_leaves
 
 from tests.calibration import calibrate_torch, sample
 from weightport.backends import emitter
+from weightport.backends.torch.outputs import flattened
 from weightport.backends.torch.read import read_live
 from weightport.ir.shapes import permute
 
@@ -28,7 +28,8 @@ class Net(nn.Module):
 
 def run_torch(module, inputs):
     with torch.no_grad():
-        return [y.numpy() for y in tree_leaves(module(*(torch.tensor(np.array(x, order="C")) for x in inputs)))]
+        outputs = flattened(module(*(torch.tensor(np.array(x, order="C")) for x in inputs)))
+    return [y.numpy() for y in outputs if y is not None]
 
 
 def run_converted(model, framework, inputs):
@@ -39,7 +40,7 @@ def run_converted(model, framework, inputs):
     if framework == "torch":
         outputs = run_torch(built, inputs)
     else:
-        outputs = [np.asarray(y) for y in tree_leaves(built(inputs if len(inputs) > 1 else inputs[0], training=False))]
+        outputs = [np.asarray(y) for y in flattened(built(inputs if len(inputs) > 1 else inputs[0], training=False))]
     layouts = zip(outputs, model.output_layouts, emitted.output_layouts, strict=True)
     return built, [y.transpose(np.argsort(permute(ours, theirs))) for y, ours, theirs in layouts]
 

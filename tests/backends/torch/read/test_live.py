@@ -186,10 +186,10 @@ def test_what_will_train_differently_is_noted(forward, note):
 def test_the_module_is_left_as_it_was(fails):
     def forward(m, x):
         m.calls += 1
-        m.last = y = m.body(x)
+        m.last = m.cache[0] = y = m.body(x)
         return m.body[0](y) if fails else y
 
-    module = Net(forward, body=classifier(), calls=0)
+    module = Net(forward, body=classifier(), calls=0, cache=[None])
     module.body.stage.eval()
     before, generator = copy.deepcopy(module), torch.get_rng_state()
     if fails:
@@ -197,7 +197,7 @@ def test_the_module_is_left_as_it_was(fails):
             read_live(module, [SHAPE])
     else:
         read_live(module, [SHAPE])
-    assert (module.calls, hasattr(module, "last")) == (0, False)
+    assert (module.calls, hasattr(module, "last"), module.cache) == (0, False, [None])
     assert [m.training for m in module.modules()] == [m.training for m in before.modules()]
     assert not any(m._forward_hooks or m._forward_pre_hooks for m in module.modules())
     torch.testing.assert_close(module.state_dict(), before.state_dict(), rtol=0, atol=0)
@@ -233,6 +233,9 @@ def test_one_error_lists_every_refused_layer():
     ("function", "reason"),
     [
         (lambda x: x if x.sum() > 0 else -x, "depends on the values"),
+        (lambda x: x if (x > 0).all() else -x, "depends on the values"),
+        (lambda x: x if x[x > 0].numel() > 3 else -x, "depends on the values"),
+        (lambda x: x if torch.equal(x, x.abs()) else -x, "depends on the values"),
         (lambda x: x / len(x) ** 0.5, "depends on the batch size"),
         (lambda x: x / len(x), "depends on the batch size"),
         (lambda x: torch.stack([sample.sin() for sample in x]), "depends on the batch size"),
@@ -251,6 +254,11 @@ def test_one_error_lists_every_refused_layer():
         (lambda x: x + torch.randn_like(x), "randn_like is not supported"),
         (lambda x: x.half().float(), "rounds to torch.float16"),
         (lambda x: x.long().float(), "rounds to torch.int64"),
+        (lambda x: x.sum(1, dtype=torch.long).float(), "rounds to torch.int64"),
+        (lambda x: torch.zeros_like(x, dtype=torch.long).copy_(x).float(), "rounds to torch.int64"),
+        (lambda x: x.softmax(1, dtype=torch.half).float(), "rounds to torch.float16"),
+        (lambda x: torch.logical_not(x).float(), "rounds to torch.bool"),
+        (lambda x: (~(x > 0).long()).float(), "other than booleans"),
         (lambda x: x > 0, "only floats"),
         (lambda x: x.div(2, rounding_mode="trunc"), "rounding_mode='trunc'"),
         (lambda x: F.softplus(x, threshold=2), "turns linear"),
@@ -264,6 +272,13 @@ def test_refusals(function, reason, capfd):
     with pytest.raises(UnsupportedError, match=reason):
         read_live(Net(lambda _, x: function(x)), [SHAPE])
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torchscript_and_unbuilt_layers_are_refused_by_name():
+    module = nn.Sequential(torch.jit.script(nn.Sequential(nn.Conv2d(4, 4, 1))), nn.LazyConv2d(2, 1))
+    with pytest.raises(UnsupportedError, match=r"2 layers.*\n  '0': it is TorchScript.*\n  '1': it is lazy"):
+        read_live(module, [SHAPE])
 
 
 @pytest.mark.parametrize("shapes", [[], [(4, None, None)], [(3, 6, 5)], [SHAPE, SHAPE], [(6, 5, 4)]])

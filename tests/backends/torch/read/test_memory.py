@@ -86,10 +86,23 @@ def changing_shape(_, x):
     return y.transpose_(2, 3).relu_()
 
 
+def under_a_mask(_, x):
+    x = x.sin()
+    x[x < 0.2] = 3
+    return x
+
+
+def through_data(_, x):
+    x = x.sin()
+    x.data.clamp_(0, 0.5)
+    x.data = x.data.cos()
+    return x
+
+
 CASES = [
     *(another_name, module_in_place, base_changes_under_a_view, view_changes_its_base, copy_does_not),
     *(one_of_two_chunks, assignment, filling_zeros, building_a_constant, through_dropout, changing_the_input),
-    changing_shape,
+    *(changing_shape, under_a_mask, through_data),
 ]
 
 

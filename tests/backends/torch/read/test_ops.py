@@ -6,7 +6,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch.nn.utils import parametrizations
+from torch.nn.utils import parametrizations, prune
+from torchvision import transforms
 
 from tests.backends.torch.read.parity import Net, assert_converts
 
@@ -246,6 +247,27 @@ ROWS = {
     "choices": f(
         lambda x: [torch.where(x > 0, x, x / 4), x.masked_fill((x <= 1) & ~(x < -1), 3.0), x * (x >= 0.5).float()]
     ),
+    "booleans": f(
+        lambda x: [((x > 0) + (x > -1)).float(), ((x.ceil() == 1) | (x.relu() != 0)).float(), x + (x > 0).sum(1, True)]
+    ),
+    "whole numbers": f(
+        lambda x: [
+            x + torch.full_like(x, 2.7, dtype=torch.long),
+            x + torch.empty_like(x, dtype=torch.long).copy_(torch.tensor(2.7)),
+            x * torch.arange(8).float(),
+        ]
+    ),
+    "data": f(lambda x: x.data * 2),
+    "a transform that checks its constants": chain(transforms.Normalize([0.1, 0.2, 0.3, 0.4], [0.5, 1, 2, 3])),
+    "a branch on a buffer": Net(lambda m, x: x * m.gain.item() if m.gain > 0 else x, gain=nn.Buffer(torch.tensor(3.0))),
+    "rarer functions": f(lambda x: [x.expm1(), (x / 4).sigmoid().logit(), torch.hstack([x, x.sin()])]),
+    "rotations": f(lambda x: [x.rot90(k, (2, -1)) for k in (1, 2, -1)]),
+    "distances": Net(
+        lambda m, x: [F.pairwise_distance(x, x.sin(), 1, 0.1), F.cosine_similarity(x[:, None], m.centres, 2)],
+        centres=weight(3, 4, 1, 1),
+    ),
+    "bilinear form": Net(lambda m, x: m.form(x, x[..., :3].sin()), form=nn.Bilinear(8, 3, 2)),
+    "pruned": chain(prune.l1_unstructured(nn.Conv2d(4, 3, 3), "weight", 0.3)),
     "a fixed mask": f(lambda x: x.masked_fill(torch.eye(9, 8, dtype=torch.bool), -math.inf).softmax(-1)),
     "reductions": f(
         lambda x: [

@@ -4,7 +4,7 @@ import operator
 from dataclasses import replace
 from typing import Any
 
-from weightport.backends.torch.read import pools, products, rearrange, resampling  # noqa: F401  (they fill READERS)
+from weightport.backends.torch.read import pointwise, pools, products, rearrange, resampling  # noqa: F401 (fill READERS)
 from weightport.backends.torch.read.call import READERS, Call, Context
 from weightport.backends.torch.read.steps import Step
 from weightport.backends.torch.read.trace import SPLITS
@@ -24,6 +24,7 @@ _IRRELEVANT = {
 _MOVES = {*rearrange.RESHAPES, *rearrange.PERMUTATIONS, "slice", "select", "narrow", "flip"}
 _COPIES = {"alias", "clone", "contiguous", "lift_fresh_copy", "to", "_to_copy", "type_as"}
 _INDICES = "uses the indices of maxima"
+_PREDICATES = {*pointwise.COMPARISONS, "eq", "ne"}
 _RECURRENT = ("lstm", "gru", "rnn_")
 
 
@@ -78,7 +79,7 @@ def _run(step: Step, arguments: dict[str, Any]) -> Any:
     args = [given[argument.name] for argument in declared if not argument.kwarg_only]
     if is_in_place(step):
         args[0] = args[0].clone()
-    return step.target(*args, **{name: given[name] for name in step.kwargs})
+    return step.target(*args, **{argument.name: given[argument.name] for argument in declared if argument.kwarg_only})
 
 
 def _fold(step: Step, arguments: dict[str, Any], statics: list[Static]) -> Any:
@@ -116,6 +117,19 @@ def _settled(value: Any) -> Any:
     return int(value) if type(value).__name__ == "SymInt" and value.node.expr.is_number else value
 
 
+def _check_precision(context: Context, step: Step, read: Any) -> None:
+    """Every tensor becomes float32, so no op may round to a coarser type, whether it is a cast or not."""
+    target = getattr(step.example, "dtype", None)
+    if target is None or str(target) in ("torch.float32", "torch.float64") or op_name(step) in _PREDICATES:
+        return
+    own = {weight.dtype for weight in context.watch.root.parameters()}
+    values = step.args[1:2] if op_name(step) == "copy" else step.args[:1]
+    for source in leaves([] if READERS[op_name(step)].group == "Filled tensors" else values):
+        if isinstance(source, Step) and isinstance(read(source), View):
+            given = source.example.dtype
+            refuse_unless(target in (given, *own) or str(given) == "torch.bool", f"rounds to {target}")
+
+
 def evaluate(context: Context, step: Step, read: Any) -> Any:
     """A step's value, or a `Refusal`. `read` gives the present value of an earlier step."""
 
@@ -137,11 +151,15 @@ def evaluate(context: Context, step: Step, read: Any) -> Any:
     call = Call(context, step, op_name(step))
     reader = READERS[call.name]
     refuse_unless(reader.sized or not symbolic, "depends on the batch size")
+    _check_precision(context, step, read)
     first, *declared = step.target._schema.arguments
     for argument in declared:
         accounted = argument.name in reader.takes or argument.name in _IRRELEVANT
         value = arguments[argument.name]
-        refuse_unless(accounted or value == argument.default_value, f"has {argument.name}={value!r:.40}")
+        refuse_unless(
+            accounted or value == argument.default_value,
+            f"has {argument.name}={'a tensor' if isinstance(value, View) else repr(value):.40}",
+        )
     taken = {argument.name: arguments[argument.name] for argument in declared if argument.name in reader.takes}
     result = reader.handler(call, arguments[first.name], **taken)
     shape = leaves(result)[0].shape

@@ -50,8 +50,10 @@ def _output_order(x: View) -> Ints:
 
 
 def _refuse(traced: Trace, memory: Memory) -> None:
-    """Raise one error for all the refused steps that an output depends on."""
+    """Raise one error for all the refused steps that an output, or the course of a guided trace, depends on."""
     faults: Faults = {}
+    for step in traced.steps if traced.guided else ():
+        faults |= dict.fromkeys(memory.faults_of(step), "feeds control flow that depends on the values of the input")
     for output in traced.outputs:
         faults |= memory.faults_of(output) if isinstance(output, Step) else {}
     for step, static in traced.statics.items():

@@ -3,11 +3,12 @@
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from weightport.backends.torch.outputs import flattened
 from weightport.ir.tensor import Frame
 
 _CONTAINERS = ("Sequential", "ModuleList", "ModuleDict", "Module", "DataParallel", "OptimizedModule")
@@ -37,6 +38,23 @@ def stochastic_depth(module: Any) -> float:
     rates = [getattr(module, name, None) for name in ("p", "drop_prob", "rate")]
     rate = next((rate for rate in rates if isinstance(rate, float)), 0.0)
     return round(rate, 7) if getattr(module, "scale_by_keep", True) else 0.0
+
+
+def is_unbuilt(layer: Any) -> bool:
+    """Whether a lazy layer still waits for its first input."""
+    return bool(getattr(layer, "has_uninitialized_params", bool)())
+
+
+def build_lazy(module: Any, shapes: Sequence[Sequence[int]]) -> None:
+    """Call a module once if that is when its layers make their weights."""
+    import torch
+
+    if shapes and any(map(is_unbuilt, module.modules())):
+        modes = {layer: layer.training for layer in module.modules()}
+        with torch.no_grad():
+            module.eval()(*(torch.zeros(2, *shape) for shape in shapes))
+        for layer, training in modes.items():
+            layer.training = training
 
 
 @dataclass
@@ -82,17 +100,20 @@ class Watch:
         return results[visit.index] if len(results) == self.calls[visit.module] else None
 
 
-def _distinct_dropouts() -> Any:
-    """In eval mode dropout returns its very input, and the trace would take later readers of that for its own."""
+def _traceable_forms() -> Any:
+    """A mode that respells what export loses track of."""
     import torch
 
-    class DistinctDropouts(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    class TraceableForms(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if getattr(function, "__self__", None) is torch.Tensor.data:
+                return args[0].detach().copy_(args[1]) if args[1:] else args[0].detach()
+            # In eval mode dropout returns its very input, and the trace would take later readers of that for its own.
             if getattr(function, "__name__", "") in _DROPOUTS and args and not (kwargs or {}).get("inplace"):
                 args = (torch.ops.aten.alias(args[0]), *args[1:])
             return function(*args, **(kwargs or {}))
 
-    return DistinctDropouts()
+    return TraceableForms()
 
 
 def _hook(watch: Watch, module: Any, stack: contextlib.ExitStack) -> None:
@@ -104,6 +125,8 @@ def _hook(watch: Watch, module: Any, stack: contextlib.ExitStack) -> None:
     def leave(_: Any, inputs: Any, result: Any) -> Any:
         watch.running.pop()
         watch.results.setdefault(module, []).append(result.dim() if isinstance(result, torch.Tensor) else None)
+        if module is watch.root:
+            return flattened(result)
         rate = stochastic_depth(module)
         return torch.dropout(result, rate, False) if rate else None
 
@@ -111,9 +134,9 @@ def _hook(watch: Watch, module: Any, stack: contextlib.ExitStack) -> None:
     stack.enter_context(module.register_forward_hook(leave))
 
 
-def _restore(attributes: dict[str, Any], saved: dict[str, Any]) -> None:
-    attributes.clear()
-    attributes.update(saved)
+def _restore(container: Any, saved: Any) -> None:
+    container.clear()
+    (container.extend if isinstance(container, list) else container.update)(saved)
 
 
 @contextlib.contextmanager
@@ -122,7 +145,9 @@ def watching(root: Any) -> Iterator[Watch]:
     watch = Watch(root, paths={module: path for path, module in root.named_modules()})
     with contextlib.ExitStack() as stack:
         for module in watch.paths:
-            stack.callback(_restore, vars(module), dict(vars(module)))
+            for held in (vars(module), *vars(module).values()):  # forward may cache a tensor in a list of its own
+                if type(held) in (dict, list):
+                    stack.callback(_restore, held, held.copy())
         for parameter in root.parameters():  # an overridden `train` may freeze layers
             stack.callback(partial(setattr, parameter, "requires_grad", parameter.requires_grad))
         stack.callback(root.train, root.training)
@@ -132,5 +157,5 @@ def watching(root: Any) -> Iterator[Watch]:
         root.eval()
         for module in watch.paths:
             _hook(watch, module, stack)
-        stack.enter_context(_distinct_dropouts())
+        stack.enter_context(_traceable_forms())
         yield watch

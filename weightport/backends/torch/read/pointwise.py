@@ -20,10 +20,16 @@ _MATH: dict[str, ops.Function] = {
     **{"neg": "negative", "negative": "negative", "absolute": "abs"},
 }
 _OPERATORS: dict[str, ops.Operator] = {
-    **dict.fromkeys(("mul", "multiply", "logical_and", "__and__"), "multiply"),
-    **dict.fromkeys(("maximum", "logical_or", "__or__"), "maximum"),
+    **dict.fromkeys(("mul", "multiply"), "multiply"),
+    "maximum": "maximum",
     "minimum": "minimum",
 }
+_LOGIC: dict[str, ops.Operator] = {
+    **dict.fromkeys(("logical_and", "__and__"), "multiply"),
+    **dict.fromkeys(("logical_or", "__or__"), "maximum"),
+    **dict.fromkeys(("logical_not", "bitwise_not"), "subtract"),
+}
+COMPARISONS = ("gt", "lt", "ge", "le", "greater", "less")
 _UNBOUNDED = ("log", "sqrt", "rsqrt", "exp", "divide", "power")
 
 
@@ -142,6 +148,8 @@ def _clamp(call: Call, x: Any, min: Any = None, max: Any = None) -> Any:
 def _add(call: Call, x: Operand, other: Operand, alpha: float = 1) -> Any:
     if isinstance(other, int | float) and other == 0:  # as Python's `sum` begins
         return x
+    if str(call.step.example.dtype) == "torch.bool":  # where True + True is True
+        return combine(call, "maximum", x, other)
     return combine(call, "add" if call.name == "add" else "subtract", x, times(call, other, alpha))
 
 
@@ -192,12 +200,34 @@ def _addcmul(call: Call, x: Operand, tensor1: Operand, tensor2: Operand, value: 
     return combine(call, "add", x, times(call, times(call, tensor1, tensor2), value))
 
 
-@reads("Arithmetic", "logical_not", "bitwise_not")
+@reads("Arithmetic", "expm1", "logit", "ceil")
+def _derived(call: Call, x: View) -> Any:
+    if call.name == "expm1":
+        return combine(call, "subtract", each(call, x, ops.Activation("exp")), 1.0)
+    if call.name == "logit":
+        return each(call, combine(call, "divide", x, combine(call, "subtract", 1.0, x)), ops.Activation("log"))
+    return times(call, each(call, times(call, x, -1), ops.Activation("floor")), -1)
+
+
 def _negate(call: Call, x: View) -> View:
     return combine(call, "subtract", 1.0, x)
 
 
-@reads("Arithmetic", "gt", "lt", "ge", "le", "greater", "less")
+@reads("Arithmetic", *_LOGIC)
+def _logic(call: Call, x: Operand, other: Any = None) -> View:
+    types = {str(step.example.dtype) for step in call.step.args if hasattr(step, "example")}
+    refuse_unless(types == {"torch.bool"}, "is given something other than booleans")
+    operator = _LOGIC[call.name]
+    return combine(call, operator, *((1.0, x) if other is None else (x, other)))
+
+
+@reads("Arithmetic", "eq", "ne")
+def _equal(call: Call, x: Operand, other: Operand) -> View:
+    differs = combine(call, "add", combine(call, "greater", x, other), combine(call, "greater", other, x))
+    return _negate(call, differs) if call.name == "eq" else differs
+
+
+@reads("Arithmetic", *COMPARISONS)
 def _compare(call: Call, x: Operand, other: Operand) -> Any:
     y = combine(call, "greater", *((x, other) if call.name in ("gt", "greater", "le") else (other, x)))
     return _negate(call, y) if call.name in ("ge", "le") else y
@@ -242,6 +272,16 @@ def _masked_fill(call: Call, x: Operand, mask: Any, value: Operand) -> Any:
     return _where(call, mask, value, x)
 
 
+@reads("Indexing", "index_put")
+def _index_put(call: Call, x: Any, indices: list[Any], values: Any) -> Any:
+    """`x[mask] = number`."""
+    mask, *others = indices
+    is_mask = not others and str(call.step.args[1][0].example.dtype) == "torch.bool" and mask.shape == x.shape
+    is_number = isinstance(values, Static) and not values.rank and not values.is_parameter
+    refuse_unless(is_mask and is_number, "assigns something other than a number under a mask of the same shape")
+    return _where(call, mask, float(values.value), x)
+
+
 @reads("Dropout", "dropout", "feature_dropout")
 def dropout(call: Call, x: View, p: float, train: bool) -> View:
     refuse_unless(not train or not p, "drops at random in eval mode too; pass it training=self.training")
@@ -269,8 +309,6 @@ def _same(call: Call, x: View) -> View:
 @reads("Copies and casts", "to", "_to_copy", "type_as")
 def _cast(call: Call, x: Any, dtype: Any = None, other: Any = None, copy: bool = False) -> Any:
     target = call.step.example.dtype
-    if isinstance(x, Static):
-        return x if target.is_floating_point and x.value.is_floating_point() else Static.of(x.value.to(target))
-    own = {call.step.args[0].example.dtype, *(weight.dtype for weight in call.context.watch.root.parameters())}
-    refuse_unless(target in own or str(target) in ("torch.float32", "torch.float64"), f"rounds to {target}")
-    return x
+    if isinstance(x, View) or (target.is_floating_point and x.value.is_floating_point()):
+        return x
+    return Static.of(x.value.to(target))

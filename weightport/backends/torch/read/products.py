@@ -67,14 +67,20 @@ def _norm(call: Call, x: View, ord: Any = None, p: Any = None, dim: Any = None, 
 
 @reads("Reductions", "cosine_similarity")
 def _cosine(call: Call, x: Any, x2: Any, dim: int, eps: float) -> View:
-    refuse_unless(
-        isinstance(x, View) and isinstance(x2, View) and x.shape == x2.shape, "needs two tensors of one shape"
-    )
-    units = [
-        combine(call, "divide", v, each(call, _norm(call, v, dim=dim, keepdim=True), ops.Clip(eps, None)))
-        for v in (x, x2)
-    ]
-    return _reduced(call, combine(call, "multiply", *units), "sum", dim, False)
+    dim = dim % (len(call.shape) + 1) - len(call.shape) - 1  # from the end, which broadcasting leaves alone
+    refuse_unless(min(x.rank, x2.rank) >= -dim and x.shape[dim] == x2.shape[dim], "broadcasts along its dimension")
+
+    def unit(v: Value) -> Value:
+        if isinstance(v, Static):
+            return Static.computed(v.value / v.value.norm(dim=dim, keepdim=True).clamp_min(eps), [v])
+        return combine(call, "divide", v, each(call, _norm(call, v, dim=dim, keepdim=True), ops.Clip(eps, None)))
+
+    return _reduced(call, combine(call, "multiply", unit(x), unit(x2)), "sum", dim, False)
+
+
+@reads("Reductions", "pairwise_distance")
+def _distance(call: Call, x: Value, x2: Value, p: float, eps: float, keepdim: bool) -> Any:
+    return _norm(call, combine(call, "add", combine(call, "subtract", x, x2), eps), p=p, dim=-1, keepdim=keepdim)
 
 
 @reads("Reductions", "logsumexp")
@@ -131,6 +137,14 @@ def _matmul(call: Call, x: Value, other: Any = None, mat2: Any = None) -> View:
     leading = "bhefglmn"[: max(x.rank, y.rank, 2) - 2]
     left, right = f"{leading}ij"[-x.rank :], f"{leading}jk"[-y.rank :] if y.rank > 1 else "j"
     return _contract(call, [x, y], [left, right], leading + "i" * (x.rank > 1) + "k" * (y.rank > 1))
+
+
+@reads("Layers", "bilinear")
+def _bilinear(call: Call, x: Value, input2: Value, weight: Value, bias: Any) -> View:
+    leading = "bhefglmn"[: x.rank - 1]
+    half = _contract(call, [x, weight], [f"{leading}i", "oij"], f"{leading}oj")
+    y = _contract(call, [half, input2], [f"{leading}oj", f"{leading}j"], f"{leading}o")
+    return combine(call, "add", y, bias) if bias else y
 
 
 @reads("Layers", "linear")

@@ -140,6 +140,13 @@ def _flip(call: Call, x: View, dims: list[int]) -> View:
     return x
 
 
+@reads("Indexing", "rot90")
+def _rotate(call: Call, x: View, k: int, dims: list[int] | None) -> View:
+    a, b = (dim % x.rank for dim in dims or (0, 1))
+    x = _flip(call, x, [[], [b], [a, b], [a]][k % 4])
+    return views.permuted(x, tuple({a: b, b: a}.get(dim, dim) for dim in range(x.rank))) if k % 2 else x
+
+
 @reads("Indexing", "roll")
 def _roll(call: Call, x: View, shifts: list[int], dims: list[int]) -> View:
     refuse_unless(dims, "works across the samples of a batch")
@@ -193,6 +200,8 @@ def _expand(call: Call, x: Any, size: Any = None, other: Any = None, repeats: An
 
 @reads("Copies and casts", "copy")
 def _copy(call: Call, _: Any, src: Operand) -> View:
+    if isinstance(src, Static) and not call.step.example.dtype.is_floating_point:
+        src = Static.of(src.value.to(call.step.example.dtype))
     return spread(call, src, call.shape)
 
 
@@ -205,6 +214,8 @@ def _filled(call: Call, x: Any, size: Any = None, fill_value: Any = None, value:
         call.name.removeprefix("new_").removesuffix("_like"), value if fill_value is None else fill_value
     )
     refuse_unless(isinstance(given, int | float | Static), "fills with a value that depends on the input")
+    if not call.step.example.dtype.is_floating_point:
+        given = torch.as_tensor(getattr(given, "value", given)).to(call.step.example.dtype).item()
     if batch_dim(call.shape) is None:
         return Static.of(torch.full(call.shape, given, dtype=call.step.example.dtype))
     if isinstance(x, View) and x.shape == call.shape:
@@ -222,6 +233,11 @@ def concatenated(call: Call, tensors: Sequence[Any], dim: int) -> View:
     parts = [call.arranged(x, order) for x in parts]
     first: View = parts[0]
     return first.holding(call.apply(ops.Concatenate(first.axis(dim)), *(x.tensor for x in parts)))
+
+
+@reads("Shapes", "hstack")
+def _hstack(call: Call, tensors: Sequence[Any]) -> Any:
+    return concatenated(call, tensors, min(tensors[0].rank - 1, 1))
 
 
 def unsqueezed(x: View, dim: int) -> View:

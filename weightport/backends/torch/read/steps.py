@@ -37,7 +37,10 @@ class Step:
 
 @dataclass
 class Trace:
+    """A `guided` trace followed the values of real tensors, and holds only if none of those depends on the input."""
+
     watch: Watch
+    guided: bool = False
     inputs: dict[Step, str] = field(default_factory=dict)
     statics: dict[Step, Static] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from weightport.backends.torch.read.batches import SIZES, with_free_batch
-from weightport.backends.torch.read.modules import Watch, watching
+from weightport.backends.torch.read.modules import Watch, is_unbuilt, watching
 from weightport.backends.torch.read.steps import Step, Trace
 from weightport.backends.torch.read.values import Refusal, Static
 from weightport.errors import UnsupportedError, WeightportError
@@ -33,32 +33,35 @@ def _quiet() -> Iterator[None]:
         logging.disable(level)
 
 
+class _NeedsValues(UnsupportedError):
+    """The module looked at the values of a tensor."""
+
+
 def _failure(error: Exception, watch: Watch, shapes: Sequence[Ints]) -> WeightportError:
     where = watch.running[-1] if watch.running else watch.name
     reason = str(error).strip().partition("\n")[0]
     if "DataDependent" in type(error).__name__:
-        return UnsupportedError([(where, "its control flow or a size depends on the values of a tensor")])
-    given = " and ".join(",".join(map(str, shape)) for shape in shapes)
+        return _NeedsValues([(where, "its control flow or a size depends on the values of a tensor")])
+    given = " and ".join(",".join(map(str, shape)) or "()" for shape in shapes)
     return WeightportError(
         f"Tracing {where!r} on inputs of shape {given} failed with {type(error).__name__}: {reason}\n"
         "Check --input-shape: one for each argument of forward, without batch, channels first, such as 3,224,224. "
-        "The module has to work for any batch size."
+        "The module has to take floats, and to work for any batch size."
     )
 
 
-def _export(module: Any, shapes: Sequence[Ints], watch: Watch, batch: int | None) -> Any:
+def _export(module: Any, shapes: Sequence[Ints], watch: Watch, batch: int | None, guided: bool) -> Any:
     """The exported program, or None if the batch was to be free and the module fixed it."""
     import torch
+    from torch._functorch import config
 
     like = next((weight for weight in module.parameters() if weight.is_floating_point()), torch.empty(0))
     try:
-        inputs = tuple(
-            like.new_empty((batch or 2, *shape)) for shape in shapes
-        )  # at 1, export would fix the batch size
+        inputs = tuple(like.new_ones((batch or 2, *shape)) for shape in shapes)  # export would fix a batch of 1
         free = torch.export.ShapesCollection()
         for x in inputs:
             free[x] = {0: torch.export.Dim.DYNAMIC}
-        with _quiet(), torch.enable_grad():
+        with _quiet(), torch.enable_grad(), config.patch(fake_tensor_propagate_real_tensors=guided):
             program = torch.export.export(module, inputs, dynamic_shapes=None if batch else free, strict=False)
     except Exception as error:  # this runs the user's forward, which can raise anything
         if not batch and "specialized" in str(error):
@@ -98,7 +101,7 @@ def _record(trace: Trace, owner: Any, given: Sequence[Any], learns: bool) -> lis
             made[node] = _record(trace, args[4], args[5:], learns)
         elif target is operator.getitem and isinstance(args[0], list):
             made[node] = args[0][args[1]]
-        elif node.op == "call_function":
+        elif node.op == "call_function" and not name.startswith("_assert"):
             if target is operator.getitem and args[0].name in SPLITS:
                 target, args = _piece(args[0], args[1])
             if name.partition(".")[0] in _RESTRIDES:
@@ -120,12 +123,12 @@ def _static(program: Any, spec: Any, module: Any) -> Static:
     return Static.of(value.detach(), name if stored else None, **details)
 
 
-def _trace(module: Any, shapes: Sequence[Ints], batch: int | None) -> Trace | None:
+def _trace(module: Any, shapes: Sequence[Ints], batch: int | None, guided: bool) -> Trace | None:
     with watching(module) as watch:
-        program = _export(module, shapes, watch, batch)
+        program = _export(module, shapes, watch, batch, guided)
     if program is None:
         return None
-    result, given = Trace(watch), []
+    result, given = Trace(watch, guided), []
     placeholders = (node for node in program.graph.nodes if node.op == "placeholder")
     for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
         given.append(Step(spec.kind.name.lower(), (), {}, node.meta.get("val")))
@@ -139,13 +142,39 @@ def _trace(module: Any, shapes: Sequence[Ints], batch: int | None) -> Trace | No
     return result
 
 
-def trace(module: Any, shapes: Sequence[Ints]) -> Trace:
-    """Trace a module on inputs of these shapes, with a free batch. The module is left as it was."""
-    if traced := _trace(module, shapes, None):
+def _for_any_batch(module: Any, shapes: Sequence[Ints], guided: bool) -> Trace:
+    if traced := _trace(module, shapes, None, guided):
         return traced
-    first, second = (_trace(module, shapes, batch) for batch in SIZES)
+    first, second = (_trace(module, shapes, batch, guided) for batch in SIZES)
     assert first and second
     try:
         return with_free_batch(first, second)
     except Refusal as refusal:
         raise UnsupportedError([(first.watch.name, str(refusal))]) from None
+
+
+def _check_traceable(module: Any) -> None:
+    import torch
+
+    problems, inside = [], set()
+    for path, layer in module.named_modules():
+        where = path or type(module).__name__
+        if isinstance(layer, torch.jit.ScriptModule) and layer not in inside:
+            problems.append((where, "it is TorchScript; give the Python module that it was made from"))
+            inside.update(layer.modules())
+        elif is_unbuilt(layer):
+            problems.append((where, "it is lazy and has no weights yet; call the module once"))
+    if problems:
+        raise UnsupportedError(problems)
+
+
+def trace(module: Any, shapes: Sequence[Ints]) -> Trace:
+    """Trace a module on inputs of these shapes, with a free batch. The module is left as it was."""
+    _check_traceable(module)
+    try:
+        return _for_any_batch(module, shapes, guided=False)
+    except _NeedsValues as refusal:
+        # It may only be checking a constant, as torchvision's `Normalize` does.
+        with contextlib.suppress(WeightportError):
+            return _for_any_batch(module, shapes, guided=True)
+        raise UnsupportedError(refusal.problems) from None

@@ -12,6 +12,7 @@ from weightport.backends.torch.layout import ROLES, from_torch, torch_shape
 from weightport.backends.torch.read.checkpoint import read_checkpoint
 from weightport.backends.torch.read.keys import COUNTER, account
 from weightport.backends.torch.read.unnamed import renamed
+from weightport.errors import WeightportError
 from weightport.ir import ops
 from weightport.ir.graph import Node, Probe
 from weightport.ir.model import Model
@@ -72,6 +73,8 @@ def load_checkpoint(module: Any, path: str | Path, droppable: Sequence[str] = ()
     import torch
 
     state = module.state_dict(keep_vars=True)
+    if lazy := next(filter(lambda key: torch.nn.parameter.is_lazy(state[key]), state), None):
+        raise WeightportError(f"{lazy!r} is lazy, and has no shape until its layer is called. Give --input-shape.")
     tensors = {k: v for k, v in state.items() if isinstance(v, torch.Tensor) and k.rpartition(".")[2] != COUNTER}
     # Safetensors keeps a tensor that two layers share under one of their names only.
     names: dict[int, list[str]] = {}
