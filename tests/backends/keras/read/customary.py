@@ -100,7 +100,7 @@ def transformer_block(keras):
     L, x = keras.layers, keras.Input((8, 8, 1))
     y = L.Reshape((-1, 4))(L.Conv2D(4, 4, 4)(x))
     y = L.LayerNormalization(epsilon=1e-6)(y + L.MultiHeadAttention(2, 3)(y, y))
-    return keras.Model(x, L.GlobalAveragePooling1D(2)(L.Dense(3, keras.activations.gelu)(y)))
+    return keras.Model(x, L.GlobalAveragePooling1D()(L.Dense(3, keras.activations.gelu)(y)))
 
 
 MODELS = (

@@ -164,6 +164,18 @@ ROWS = {
         lambda x: [tf.reshape(x, [tf.shape(x)[0], -1, tf.shape(x)[3]]), tf.image.resize(x, tf.shape(x)[1:3] * 2)],
     ),
     "a range from sizes": (IMAGE, lambda x: x[:, : tf.shape(x)[1] // 2]),
+    "a size as a number": (IMAGE, lambda x: x / tf.sqrt(tf.cast(tf.shape(x)[1], tf.float32))),
+    "rows and back": (IMAGE, lambda x: tf.reshape(tf.tanh(tf.reshape(x, [-1, 4])), [tf.shape(x)[0], 7, 36])),
+    "local response norm": (IMAGE, lambda x: [tf.nn.local_response_normalization(x), tf.nn.lrn(x, 1, 2.0, 0.1, 0.75)]),
+    "image functions": (
+        IMAGE,
+        lambda x: [
+            tf.image.extract_patches(x, [1, 3, 2, 1], [1, 2, 1, 1], [1, 1, 1, 1], "SAME"),
+            tf.image.per_image_standardization(x),
+            tf.image.grayscale_to_rgb(tf.image.rgb_to_grayscale(x[:, :, :, 1:])),
+            tf_keras.backend.batch_flatten(x),
+        ],
+    ),
     "products": ((5, 4), lambda x: [tf.matmul(x, x, transpose_b=True), tf.cast(x > 0, tf.float32)]),
 }
 
@@ -174,6 +186,12 @@ def test_a_layer_is_read_exactly(name, tmp_path):
     for layer in net.layers:
         layer.finalize_state()
     assert check(net, tmp_path, ROUTES).source.keras_version == tf_keras.__version__
+
+
+def test_rows_are_not_taken_for_the_batch(tmp_path):
+    net = functional(tf_keras, IMAGE, lambda x: tf.reshape(tf.tanh(tf.reshape(x, [-1, 4])), [tf.shape(x)[0], -1, 2]))
+    with pytest.raises(UnsupportedError, match="reshape"):
+        read_file(save(net, tmp_path / "net.h5"))
 
 
 def test_an_ellipsis(tmp_path):

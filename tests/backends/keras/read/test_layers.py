@@ -104,6 +104,7 @@ ROWS = {
         SIGNAL,
         lambda x: [K.matmul(x, K.swapaxes(x, 1, 2)), K.einsum("bij,bik->bjk", x, x), x @ np.tri(4, 3, dtype="f")],
     ),
+    "contractions": (SIGNAL, lambda x: [K.dot(x, RAMP), K.tensordot(x, np.tri(4, 3, dtype="f"), 1)]),
     "dot": ([SIGNAL, SIGNAL], lambda x, y: [L.Dot(1)([x, y]), L.Dot(-1, normalize=True)([x[:, 0], y[:, 1]])]),
     "time distributed": (VOLUME, lambda x: L.TimeDistributed(L.Conv2D(3, 2, activation="relu"))(x)),
     "self-attention": (IMAGE, lambda x: L.MultiHeadAttention(2, 3, value_dim=5, dropout=0.1)(x, x)),
@@ -145,7 +146,7 @@ ROWS = {
     "softmax axes": (IMAGE, lambda x: [L.Softmax()(x), L.Softmax(1)(x), L.Softmax((1, 2))(x), K.log_softmax(x, 2)]),
     "functions": (
         IMAGE,
-        lambda x: [f(positive(x)) for f in (K.sqrt, K.rsqrt, K.log, K.exp, K.erf, K.sin, K.reciprocal)],
+        lambda x: [f(positive(x)) for f in (K.sqrt, K.rsqrt, K.log, K.exp, K.erf, K.sin, K.reciprocal, K.log1p)],
     ),
     "comparisons": (IMAGE, lambda x: [K.where(x > 1, x, -x), K.cast(x <= 0, "float32"), K.threshold(x, 0.5, 2.0)]),
     # Merging and arithmetic
@@ -194,6 +195,14 @@ ROWS = {
         lambda x: [L.Resizing(4, 6, **{f"{way}_to_aspect_ratio": True})(x) for way in ("crop", "pad")],
     ),
     "resize op": (FREE, lambda x: K.image.resize(x, (5, 17))),
+    "image functions": (
+        IMAGE,
+        lambda x: [
+            K.image.extract_patches(x, (3, 2)),
+            K.image.extract_patches(x, 3, 2, 1, "same"),
+            K.image.rgb_to_grayscale(x[..., 1:]),
+        ],
+    ),
     "centre crop": (IMAGE, lambda x: [L.CenterCrop(4, 4)(x), L.CenterCrop(10, 5)(x)]),
     "training only": (
         IMAGE,

@@ -92,6 +92,15 @@ class WithTensorFlow(L.Layer):
         return tf.reshape(y, [tf.shape(y)[0], 48, 8])
 
 
+class RawConvolution(L.Layer):
+    def build(self, shape):
+        self.kernel = self.add_weight(shape=(3, 2, shape[-1], 2))
+
+    def call(self, x):
+        self.add_loss(K.sum(x))
+        return tf.nn.conv2d(x, self.kernel, [1, 2, 1, 1], "SAME")
+
+
 class Narrow(L.Conv2D):
     def __init__(self):
         super().__init__(2, 3)
@@ -107,6 +116,7 @@ ROWS = {
     "a shared layer with variables": lambda x: (lambda gate: gate(x) - gate(x[:, ::-1]))(Gate()),
     "sizes": lambda x: list(Patches()(x)),
     "TensorFlow's functions": lambda x: WithTensorFlow()(x),
+    "a raw convolution and a penalty": lambda x: RawConvolution()(x),
     "lambda": lambda x: L.Lambda(lambda x, by: x / by - 1, arguments={"by": 127.5})(x),
     "lambda of two": lambda x: L.Lambda(lambda pair: pair[0] * tf.tanh(pair[1]))([x, x + 1]),
     "own activation": lambda x: L.Conv2D(3, 2, activation=lambda x: x * K.sigmoid(1.7 * x))(x),
@@ -122,7 +132,20 @@ def test_code_is_traced(name, tmp_path):
     net = scramble(functional(keras, IMAGE, ROWS[name]))
     model = check(net, tmp_path, ROUTES)
     trained = {node.key(role) for node in model.graph.nodes if node.trainable for role in model.graph.roles(node)}
-    assert len(trained) == len(net.trainable_weights)
+    assert len(trained) == len(net.trainable_weights) and not model.notes
+
+
+def test_a_variable_that_becomes_a_constant_is_noted(tmp_path):
+    class Positions(L.Layer):
+        def build(self, shape):
+            self.table = L.Embedding(*shape[-2:], name="table")
+            self.table.build()
+
+        def call(self, x):
+            return x + self.table(K.arange(x.shape[-2]))
+
+    (note,) = check(scramble(functional(keras, IMAGE, Positions())), tmp_path, ROUTES).notes
+    assert "constants" in note and "table/embeddings" in note
 
 
 def test_keras_2_traces_tensorflow_and_variables(tmp_path):

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from functools import partial
 from typing import Any, Literal, TypeVar
 
@@ -87,6 +88,9 @@ class Reading:
     notes: dict[str, list[str]] = field(default_factory=dict)  # with the layers that each is about
     problems: dict[str, str] = field(default_factory=dict)
     calls: Counter[Layer] = field(default_factory=Counter)
+    rows: dict[Tensor, Fraction] = field(
+        default_factory=dict
+    )  # for each sample, where a reshape changed the first axis
     nodes: int = 0
 
     @property
@@ -140,6 +144,7 @@ class Call:
             op, *inputs, name=self.layer.name, frame=self.frame, weights=weights, trainable=self.trainable or not tie
         )
         tensor.tie = tie
+        self.reading.rows.update((tensor, self.reading.rows[x]) for x in inputs if x in self.reading.rows)
         self.made[tensor] = part
         return tensor
 

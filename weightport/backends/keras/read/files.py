@@ -140,8 +140,8 @@ def _open_hdf5(span: Span, named: bool = False) -> Saved:
             return Saved(config, layers, facts["keras_version"], facts["backend"] or layers.keras_1_backend)
         store = grouped(found.items(), span.shown)
         for group in store.filled() if named else ():
-            if (holder := file.get(f"{group.path}/vars")) is not None:
-                group.name = _word(holder.attrs, "name")
+            if names := hdf5.texts(file, f"{group.path}/vars", "name"):
+                group.name = names[0]
         return Saved(config, store, *facts.values())
 
 

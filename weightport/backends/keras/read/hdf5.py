@@ -2,12 +2,13 @@
 
 import io
 import math
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -27,39 +28,45 @@ def _stamp(path: Path) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class Span:
-    """The bytes of one HDF5 file: a whole file, or a member of an archive. `keep` holds a temporary copy alive."""
+    """The bytes of one HDF5 file: a whole file, or a member of an archive."""
 
     shown: str
     path: Path
     start: int
     size: int
     stamp: tuple[int, int]
-    keep: object = field(default=None, compare=False)
 
     @staticmethod
-    def of(path: Path, shown: str = "", start: int = 0, size: int | None = None, keep: object = None) -> "Span":
+    def of(
+        path: Path, shown: str = "", start: int = 0, size: int | None = None, keep: IO[bytes] | None = None
+    ) -> "Span":
+        """`keep` is a temporary copy, which is closed when the span goes."""
         stamp = _stamp(path)
-        return Span(shown or str(path), path.absolute(), start, stamp[0] if size is None else size, stamp, keep)
+        span = Span(shown or str(path), path.absolute(), start, stamp[0] if size is None else size, stamp)
+        if keep:
+            weakref.finalize(span, keep.close)
+        return span
 
-    def open(self) -> io.FileIO:
-        if not self.path.exists() or _stamp(self.path) != self.stamp:
-            raise WeightportError(f"{self.shown} has changed or gone since it was read. Load it again.")
-        return io.FileIO(self.path)
+    def open(self) -> io.BufferedReader:
+        with suppress(FileNotFoundError):
+            if _stamp(self.path) == self.stamp:
+                return io.BufferedReader(io.FileIO(self.path))
+        raise WeightportError(f"{self.shown} has changed or gone since it was read. Load it again.")
 
 
 class _Window(io.RawIOBase):
     """A span as a file of its own. `ZipFile.open` would do, but before Python 3.12 it seeks by reading."""
 
-    def __init__(self, file: io.FileIO, span: Span) -> None:
-        self._file, self._span, self._position = file, span, 0
+    def __init__(self, file: io.BufferedReader, span: Span) -> None:
+        self._file, self._start, self._end = file, span.start, span.start + span.size
+        self._position = file.seek(span.start)
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._span.size)[whence]
-        return self._position
+        self._position = self._file.seek(offset + (self._start, self._position, self._end)[whence])
+        return self._position - self._start
 
     def readinto(self, buffer: Any) -> int:
-        self._file.seek(self._span.start + self._position)
-        count = self._file.readinto(memoryview(buffer)[: max(self._span.size - self._position, 0)]) or 0
+        count = self._file.readinto(memoryview(buffer)[: max(self._end - self._position, 0)])
         self._position += count
         return count
 
@@ -74,7 +81,7 @@ def opened(span: Span) -> Iterator[Any]:
     import h5py
 
     try:
-        with span.open() as raw, h5py.File(_Window(raw, span), "r") as file:
+        with span.open() as raw, h5py.File(_Window(raw, span) if span.start else raw, "r") as file:
             yield file
     except (OSError, KeyError, RuntimeError, TypeError, ValueError, OverflowError) as error:  # HDF5's, by h5py
         raise damaged(span.shown, error) from None
@@ -87,13 +94,12 @@ def tensors(file: Any, span: Span) -> dict[str, Weight]:
     links: list[tuple[bytes, int]] = []
     file.id.links.visit(lambda name, info: links.append((name, info.type)), info=True)
     check_limit(f"The number of entries in {span.shown}", len(links), 20 * MAX_NODES)
-    found = {}
+    found, parents = {}, {name.rpartition(b"/")[0] for name, _ in links}
     for name, kind in links:
         path = name.decode(errors="replace")
         if kind != h5l.TYPE_HARD:
             raise _elsewhere(span, path, "is a link")
-        item = h5o.open(file.id, name)
-        if isinstance(item, h5d.DatasetID):
+        if name not in parents and isinstance(item := h5o.open(file.id, name), h5d.DatasetID):
             found[path] = _tensor(item, path, span)
     return found
 
@@ -138,14 +144,32 @@ def _not_numbers(span: Span, path: str) -> Array:
 
 def _read_plain(span: Span, offset: int, dtype: Any, shape: tuple[int, ...]) -> Array:
     # Going round HDF5 leaves no handle open that would stop Keras from opening or rewriting the file.
+    array = np.empty(shape, dtype)
     with span.open() as file:
-        return np.fromfile(file, dtype, math.prod(shape), offset=span.start + offset).reshape(shape)
+        file.seek(span.start + offset)
+        if file.readinto(array.reshape(-1).view(np.uint8)) != array.nbytes:
+            raise damaged(span.shown, "it ends in the middle of a tensor")
+    return array
 
 
 def _read_packed(span: Span, path: str, dtype: Any) -> Array:
     with opened(span) as file:
         array = np.asarray(file[path][()])
     return array.view(dtype) if array.dtype.kind == "V" else array
+
+
+def texts(file: Any, path: str, key: str) -> list[str] | None:
+    """The strings in an attribute, if there is one. `file[path].attrs` takes three times as long."""
+    from h5py import h5a
+
+    try:
+        attribute = h5a.open(file.id, key.encode(), obj_name=path.encode() or b"/")
+    except KeyError:
+        return None
+    values = np.empty((0,) if attribute.shape is None else attribute.shape, attribute.dtype)
+    if values.size:
+        attribute.read(values)
+    return list(map(text, values.ravel()))
 
 
 def text(value: object) -> str:

@@ -57,7 +57,11 @@ def read_live(model: Any, input_shapes: Sequence[Ints] = ()) -> Model:
                 raise UnsupportedError([(model.name, str(refusal))]) from None
     result = read_model(top, keras.__version__, False, input_shapes, importer.check)
     source = Source("live", framework="keras", input_shapes=tuple(input_shapes), keras_version=keras.__version__)
-    return replace(result, source=source, live=model)
+    notes = result.notes
+    if unread := [variable for variable in model.trainable_weights if id(variable) not in importer.variables]:
+        names = ", ".join(repr(getattr(variable, "path", variable.name)) for variable in unread[:3])
+        notes += (f"{len(unread)} variables meet no input directly, so they are constants now or unused ({names}).",)
+    return replace(result, source=source, live=model, notes=notes)
 
 
 def _package(kind: type) -> str:
@@ -114,6 +118,7 @@ def _labels(owner: Any) -> dict[int, str]:
 class _Importer:
     keras: ModuleType
     known: dict[int, tuple[Any, Layer]] = field(default_factory=dict)  # holding each object keeps its id its own
+    variables: set[int] = field(default_factory=set)
 
     def check(self) -> None:
         for _, layer in self.known.values():
@@ -179,6 +184,7 @@ class _Importer:
         layer.stored = [self._weight(variable) for variable in source.weights if id(variable) not in borrowed]
 
     def _weight(self, variable: Any) -> Weight:
+        self.variables.add(id(variable))
         return Weight(tuple(variable.shape), lambda: np.asarray(variable.numpy()))
 
     def _plain(self, value: Any) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from weightport.backends.keras.read.hdf5 import damaged, text
+from weightport.backends.keras.read.hdf5 import damaged, texts
 from weightport.ir.weights import Weight
 from weightport.limits import MAX_NESTING, check_limit
 
@@ -66,22 +66,22 @@ class Grouped:
 Store = Listed | Grouped
 
 
-def _names(attributes: Any, key: str) -> list[str]:
+def _names(file: Any, group: str, key: str) -> list[str]:
     """A list of names, which is split over several attributes where it is long."""
-    if key in attributes:
-        return [text(name) for name in attributes[key]]
-    keys = itertools.takewhile(attributes.__contains__, (f"{key}{i}" for i in itertools.count()))
-    return [text(name) for part in keys for name in attributes[part]]
+    if (names := texts(file, group, key)) is not None:
+        return names
+    parts = itertools.takewhile(bool, (texts(file, group, f"{key}{i}") for i in itertools.count()))
+    return [name for part in parts for name in part or ()]
 
 
 def listed(file: Any, prefix: str, found: dict[str, Weight], shown: str) -> Listed:
     """The layers of the legacy group at `prefix`."""
     holders = {path[: match.start()] for path in found for match in re.finditer("/", path)}
     layers = []
-    for name in [*_names(file[prefix or "/"].attrs, "layer_names"), "top_level_model_weights"]:
+    for name in [*_names(file, prefix, "layer_names"), "top_level_model_weights"]:
         if (group := prefix + name.strip("/")) not in holders:
             continue  # whether it should have had weights is for the model to say
-        names = _names(file[group].attrs, "weight_names")
+        names = _names(file, group, "weight_names")
         paths = [f"{group}/{weight}" for weight in names]
         if missing := [path for path in paths if path not in found]:
             raise damaged(shown, f"it lists {missing[0]!r} but does not hold it")

@@ -20,7 +20,10 @@ _ALIKE = """
     abs square sqrt rsqrt exp log erf sin cos floor sign tanh sigmoid relu relu6 elu selu softplus softsign softmax
     log_softmax reciprocal ones_like zeros_like cast stop_gradient squeeze depth_to_space space_to_depth shape
 """
-_ALIKE_AS_FUNCTIONS = "negative silu gelu log_sigmoid expand_dims unstack stack roll repeat moments norm add_n einsum"
+_ALIKE_AS_FUNCTIONS = """
+    negative silu gelu log_sigmoid log1p expand_dims unstack stack roll repeat moments norm add_n einsum
+    local_response_normalization
+"""
 _CLASSES = {name: name.title().replace("_", "") for name in f"{_ALIKE} {_ALIKE_AS_FUNCTIONS}".split()}
 _POOL = "ksize=pool_size"
 
@@ -48,13 +51,19 @@ FUNCTIONS = {
     "reverse": "Flip",
     "tile": "Tile multiples=repeats",
     "matmul": "Matmul b=y",
+    "tensordot": "Tensordot b=y",
+    "keras.backend.batch_flatten": "BatchFlatten",
+    "image.extract_patches": "ExtractPatches sizes=size rates=dilation_rate",
+    "image.per_image_standardization": "PerImageStandardization",
+    "image.rgb_to_grayscale": "RGBToGrayscale",
+    "image.grayscale_to_rgb": "GrayscaleToRgb",
     "l2_normalize": "Normalize",
     "image.resize": "Resize method=interpolation",
     "max_pool": f"MaxPool {_POOL}",
     "max_pool2d": f"MaxPool {_POOL}",
     "avg_pool": f"AveragePool {_POOL}",
     "avg_pool2d": f"AveragePool {_POOL}",
-    "conv2d": "Conv filters=kernel dilations=dilation_rate",
+    "conv2d": "Conv filters=kernel filter=kernel dilations=dilation_rate",
     "depthwise_conv2d": "DepthwiseConv filter=kernel dilations=dilation_rate",
 }  # fmt: skip
 
@@ -80,7 +89,7 @@ _SPELLINGS = {
     "NHWC": "channels_last", "NCHW": "channels_first", "SAME": "same", "VALID": "valid",
     "DT_FLOAT": "float32", "DT_DOUBLE": "float64", "DT_HALF": "float16",
 }  # fmt: skip
-_DEFAULTS = {"conjugate": False, "preserve_aspect_ratio": False, "batch_dims": 0}
+_DEFAULTS = {"conjugate": False, "preserve_aspect_ratio": False, "batch_dims": 0, "use_cudnn_on_gpu": True}
 
 
 def as_keras(layer: Layer, args: list[Any], kwargs: dict[str, Any]) -> _Call:
@@ -124,8 +133,8 @@ def _adjusted(op: str, args: list[Any], kwargs: dict[str, Any]) -> _Call:
     elif op == "Normalize":  # its epsilon bounds the sum of squares, not the norm
         epsilon = kwargs.get("epsilon", 1e-12)
         kwargs = {"axis": None} | kwargs | {"epsilon": abs(epsilon) ** 0.5 if isinstance(epsilon, float) else epsilon}
-    elif op in ("MaxPool", "AveragePool", "Conv", "DepthwiseConv"):
-        for key in kwargs.keys() & {"pool_size", "strides", "dilation_rate"}:
+    elif op in ("MaxPool", "AveragePool", "Conv", "DepthwiseConv", "ExtractPatches"):
+        for key in kwargs.keys() & {"pool_size", "size", "strides", "dilation_rate"}:
             match kwargs[key], kwargs.get("data_format"):
                 case ([1, 1, *space], "channels_first") | ([1, *space, 1], "channels_last" | None) if len(space) == 2:
                     kwargs[key] = space

@@ -59,6 +59,7 @@ def symbolic(keras: ModuleType, layer: Any) -> Iterator[dict[int, Any]]:
             for part in layer._flatten_layers():
                 for nodes in (part._inbound_nodes, part._outbound_nodes):
                     restore.callback(nodes.__delitem__, slice(len(nodes), None))
+            override(layer, "add_loss", lambda *args, **kwargs: None, restore)  # a penalty is no part of the result
             for name, value in list(vars(layer).items()):
                 if is_variable(value):
                     override(layer, name, stand_in(value), restore)

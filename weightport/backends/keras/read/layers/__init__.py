@@ -11,6 +11,7 @@ from weightport.backends.keras.read.layers import (
     attention,
     convolution,
     dense,
+    images,
     indexing,
     normalisation,
     pooling,
@@ -34,6 +35,7 @@ FAMILIES = (
     shaping,
     indexing,
     preprocessing,
+    images,
     training,
 )
 

@@ -29,7 +29,10 @@ def _apply(call: Call, function: ops.Function, x: Value, alpha: float | None = N
 
 
 @reads(operations=" ".join(_PLAIN))
-def plain(call: Call, x: Value) -> Value:
+def plain(call: Call, x: Value | float) -> Value | float:
+    if isinstance(x, float):  # a size, from `tf.shape`
+        expect(call.kind == "Sqrt" and x >= 0, "takes a tensor")
+        return math.sqrt(x)
     return _apply(call, _PLAIN[call.kind], x)
 
 
@@ -197,6 +200,11 @@ def glu(call: Call, x: Value, axis: int = -1) -> Value:
     return combine(call, "multiply", value, _apply(call, "sigmoid", gate))
 
 
+@reads(operations="Log1p")
+def log1p(call: Call, x: Value) -> Value:
+    return _apply(call, "log", combine(call, "add", x, 1.0))
+
+
 @reads(operations="Reciprocal")
 def reciprocal(call: Call, x: Value) -> Value:
     return combine(call, "divide", 1.0, x)
@@ -211,11 +219,11 @@ def filled_like(call: Call, x: Value, dtype: Literal[None, "float32", "float64"]
 @reads(operations="Cast ConvertToTensor")
 def cast(
     call: Call,
-    x: Value,
+    x: Value | float,
     dtype: Literal[None, "float32", "float64", "float16", "bfloat16"] = None,
     sparse: Literal[None, False] = None,
     ragged: Literal[None, False] = None,
-) -> Value:
+) -> Value | float:
     if dtype in ("float16", "bfloat16"):
         call.note(f"The result computes in float32, where the source casts to {dtype}")
     return x

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 from string import ascii_letters
-from typing import Any
+from typing import Any, Literal
 
 from weightport.backends.keras.read.call import Call, Operand, Value, positive, reads
 from weightport.backends.keras.read.layers.activation import Activation, activate
@@ -119,6 +119,13 @@ def matmul(call: Call, x: Operand, y: Operand, transpose_a: bool = False, transp
     left = ("...ji" if transpose_a else "...ij") if len(x.shape) > 1 else "j"
     right = ("...kj" if transpose_b else "...jk") if len(y.shape) > 1 else "j"
     return einsum(call, x, y, subscripts=f"{left},{right}->...{'i' * (left != 'j')}{'k' * (right != 'j')}")
+
+
+@reads(operations="Dot Tensordot")
+def contract(call: Call, x: Operand, y: Operand, axes: Literal[1] | None = None) -> Value:
+    if len(y.shape) > 2 or (axes is None and call.kind == "Tensordot"):
+        raise Refusal("is supported over one axis, with a matrix or a vector on the right")
+    return matmul(call, x, y)
 
 
 @reads("Dot")

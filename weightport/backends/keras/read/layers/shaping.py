@@ -1,6 +1,7 @@
 """Reshaping and padding"""
 
 import math
+from fractions import Fraction
 from typing import Literal
 
 from weightport.backends.keras.read.call import Call, DataFormat, Value, positive, reads
@@ -11,7 +12,7 @@ from weightport.ir.shapes import Ints, Pads, Shape, channels_last, expect, ident
 Sides = int | tuple[int | tuple[int, int], ...]
 
 
-@reads("Flatten")
+@reads("Flatten", "BatchFlatten")
 def flatten(call: Call, x: Value, data_format: DataFormat = None) -> Value:
     expect(x.rank, "needs a batch axis")
     if x.rank < 3:
@@ -33,7 +34,14 @@ def reshape(call: Call, x: Value, newshape: int | Shape) -> Value:
     batched = bool(shape) and x.shape[:1] == (None,)
     if batched and shape[0] == call.reading.batch:
         shape = (None, *shape[1:])
-    if batched and shape[0] == -1 and (sample := product(x.shape[1:])) and product(shape[1:]) == sample:
+    rows, sample = call.reading.rows.get(x.tensor, Fraction(1)), product(x.shape[1:])
+    if batched and shape[0] is None and call.is_op and rows != 1:  # the None may be the batch, or these rows
+        if {-1, None} & {*shape[1:]}:
+            raise Refusal(
+                "takes its first size from a tensor's shape, after a reshape changed that axis; give the others"
+            )
+        shape = (-1, *shape[1:])
+    if batched and shape[0] == -1 and sample and product(shape[1:]) == sample:
         shape = (None, *shape[1:])
     kept = 1 if batched and shape[0] is None else 0
     sizes = tuple(-1 if n is None else n for n in shape[kept:])
@@ -44,7 +52,10 @@ def reshape(call: Call, x: Value, newshape: int | Shape) -> Value:
     op = ops.Reshape((*shape[:kept], *sizes))
     if -1 not in sizes and op.shape == x.shape:
         return x
-    return Value.of(call.node(op, call.arranged(x).tensor))
+    y = call.node(op, call.arranged(x).tensor)
+    if batched and not kept and sample and (new := product(y.shape[1:])):
+        call.reading.rows[y] = rows * sample / new
+    return Value.of(y)
 
 
 @reads(operations="Transpose")
