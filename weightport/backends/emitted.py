@@ -10,7 +10,8 @@ from weightport.ir.graph import Probe
 from weightport.ir.shapes import Ints
 from weightport.ir.weights import Array, Weight
 
-_SLAB = 2**18  # values: small enough to stay in the cache while they are transposed
+_ROWS = 80  # a few cache lines of each column
+_TILE = 2**14  # values: few enough to stay in the cache while they are transposed
 
 
 @dataclass(frozen=True)
@@ -36,13 +37,24 @@ class Emitted:
         self.write_weights(folder / self.weights_file)
 
 
-def slabs(weight: Weight) -> Iterator[Array]:
-    """A weight's rows, contiguous and a few at a time, so that a transposed one is never copied whole."""
+def slabs(weight: Weight) -> Iterator[memoryview]:
+    """A weight's bytes in C order, a few rows at a time, so that a large transposed one is not copied whole."""
     array = weight.array()
     assert array.shape == weight.shape, f"{weight.origin} has the shape {array.shape}, not {weight.shape}"
-    if array.flags.c_contiguous:
-        yield array
+    if array.flags.c_contiguous or array.size <= _TILE:
+        yield array.ravel().data.cast("B")
         return
-    rows = max(_SLAB * len(array) // array.size, 16)
+    array = array.squeeze()
+    rows = max(_TILE * len(array) // array.size, _ROWS)
     for start in range(0, len(array), rows):
-        yield np.ascontiguousarray(array[start : start + rows])
+        yield _contiguous(array[start : start + rows]).data.cast("B")
+
+
+def _contiguous(array: Array) -> Array:
+    """`np.ascontiguousarray`, which takes up to seven times as long where it misses the cache for each value."""
+    result, axis = np.empty(array.shape, array.dtype), int(np.argmax((0, *array.shape[1:])))
+    source, target = array.swapaxes(0, axis), result.swapaxes(0, axis)
+    step = max(_TILE * len(source) // source.size, 16)
+    for start in range(0, len(source), step):
+        target[start : start + step] = source[start : start + step].copy("K")
+    return result

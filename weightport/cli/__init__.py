@@ -46,10 +46,9 @@ def _collect_seldom() -> None:
     """Imports and graphs make many objects and little garbage. Searching them, as the interpreter does throughout and
     several times on its way out, takes a seventh of a quick conversion.
     """
-    gc.set_threshold(50_000)
-    for last_step in (gc.freeze, gc.collect):  # they run in reverse
-        atexit.unregister(last_step)
-        atexit.register(last_step)
+    gc.set_threshold(500_000)
+    atexit.unregister(gc.freeze)
+    atexit.register(gc.freeze)
 
 
 class Commands(click.Group):

@@ -23,7 +23,17 @@ class Op:
 
     def __init_subclass__(cls, name: str) -> None:
         cls.name = name
-        OPS[name] = dataclass(frozen=True)(cls)
+        # Generating the three methods below for each op would take a fiftieth of a quick conversion.
+        OPS[name] = dataclass(frozen=True, eq=False, repr=False)(cls)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash((self.name, *vars(self).values()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in vars(self).items())})"
 
     def infer(self, *shapes: Shape) -> Shape:
         expect(len(shapes) == 1, f"takes one tensor, got {len(shapes)}")

@@ -12,11 +12,12 @@ from weightport.errors import require
 from weightport.ir.model import Framework, Model
 from weightport.ir.shapes import permute
 from weightport.ir.weights import Weight
-from weightport.sources.calibration import calibrate_keras, calibrate_torch, to_array
 
 
 def calibrated(model: Model, framework: Framework | None = None) -> Model:
     """A model with new weights. By default PyTorch fits them, which starts sooner, or else Keras."""
+    from weightport.sources.calibration import calibrate_keras, calibrate_torch, to_array
+
     if framework is None:
         framework = "keras" if not importlib.util.find_spec("torch") and importlib.util.find_spec("keras") else "torch"
     require(framework, "--weights random")

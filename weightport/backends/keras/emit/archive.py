@@ -1,11 +1,10 @@
 """The `.keras` file, written without Keras."""
 
+import io
 import json
-import shutil
 import tempfile
 import zipfile
 from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,6 +14,7 @@ from weightport.backends.emitted import slabs
 from weightport.backends.keras.emit.functions import Program
 from weightport.backends.keras.emit.writer import Operation, Step, Value
 from weightport.backends.keras.order import snake_case
+from weightport.ir.weights import Weight
 
 _VERSION = "3.16.0"  # the release whose layers and config keys are used
 _SPATIAL = ("Conv", "Pooling", "Flatten", "Resizing", "Padding", "Cropping", "SpatialDropout", "UpSampling")
@@ -70,32 +70,51 @@ def _config(program: Program) -> dict[str, Any]:
     }
 
 
-def write_h5(name: str, layers: Iterable[Operation], target: IO[bytes]) -> None:
-    """A `.weights.h5`, in which a layer is known by its class and its number among those of that class."""
-    import h5py
+def _lay_out(program: Program, target: IO[bytes]) -> dict[int, Weight]:
+    """Write a `.weights.h5` with a hole for each weight, and return the weights by the offsets of their holes.
 
-    counts = Counter[str]()
+    A layer is known by its class and its number among those of that class. h5py's classes take four times as long.
+    """
+    import h5py
+    from h5py import h5a, h5d, h5g, h5p, h5s, h5t
+
+    hole, text, scalar = h5p.create(h5p.DATASET_CREATE), h5py.string_dtype(), h5s.create(h5s.SCALAR)
+    hole.set_alloc_time(h5d.ALLOC_TIME_EARLY)
+    hole.set_fill_time(h5d.FILL_TIME_NEVER)
+    hole.set_obj_track_times(False)
+    text_type = h5t.py_create(text, logical=True)
+
+    def variables(parent: Any, name: str) -> Any:
+        group = h5g.create(parent, b"vars")
+        h5a.create(group, b"name", text_type, scalar).write(np.array(name, text))
+        return group
+
+    counts, holes = Counter[str](), {}
     with h5py.File(target, "w") as file:
-        file.create_group("vars").attrs["name"] = name
-        for layer in layers:
+        variables(file.id, program.name)
+        layers = h5g.create(file.id, b"layers")
+        for layer in (operation for operation in program.operations if operation.is_layer):
             kind = snake_case(layer.kind)
-            group = file.create_group(f"layers/{kind}{f'_{counts[kind]}' if counts[kind] else ''}/vars")
-            group.attrs["name"] = layer.name
+            key = f"{kind}_{counts[kind]}" if counts[kind] else kind
+            group = variables(h5g.create(layers, key.encode()), layer.name)
             counts[kind] += 1
             for position, weight in enumerate(layer.weights.values()):
-                dataset, row = group.create_dataset(str(position), weight.shape, "<f4"), 0
-                for slab in slabs(weight):
-                    dataset[row : (row := row + len(slab))] = slab
+                dataset = h5d.create(group, b"%d" % position, h5t.IEEE_F32LE, h5s.create_simple(weight.shape), hole)
+                holes[dataset.get_offset()] = weight
+    return holes
 
 
 def write_archive(program: Program, path: Path) -> None:
-    # HDF5 has to seek while it writes, which a member of a zip cannot.
-    with tempfile.TemporaryFile(dir=path.parent) as weights, zipfile.ZipFile(path, "w") as archive:
-        write_h5(program.name, (operation for operation in program.operations if operation.is_layer), weights)
+    # HDF5 has to seek while it writes, which a member of a zip cannot. So it writes only the frame around the weights.
+    with tempfile.TemporaryFile(dir=path.parent) as frame, zipfile.ZipFile(path, "w") as archive:
+        holes = _lay_out(program, frame)
         archive.writestr(zipfile.ZipInfo("metadata.json"), json.dumps({"keras_version": _VERSION}))
         archive.writestr(zipfile.ZipInfo("config.json"), json.dumps(_config(program)))
         member = zipfile.ZipInfo("model.weights.h5")
-        member.file_size = weights.seek(0, 2)
-        weights.seek(0)
+        member.file_size = frame.seek(0, io.SEEK_END)
+        frame.seek(0)
         with archive.open(member, "w") as stored:
-            shutil.copyfileobj(weights, stored, 2**20)
+            for offset in sorted(holes):
+                stored.write(frame.read(offset - frame.tell()))
+                frame.seek(sum(map(stored.write, slabs(holes[offset]))), io.SEEK_CUR)
+            stored.write(frame.read())

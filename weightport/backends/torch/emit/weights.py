@@ -20,4 +20,4 @@ def write_safetensors(weights: Mapping[str, Weight], path: Path) -> None:
     with path.open("wb") as file:
         file.write(len(encoded).to_bytes(8, "little") + encoded)
         for weight in weights.values():
-            file.writelines(slab.reshape(-1).data for slab in slabs(weight))
+            file.writelines(slabs(weight))
