@@ -1,5 +1,6 @@
 """Each network without a stock class equals a model that was written without the builder, given that model's file."""
 
+import keras
 import pytest
 
 from tests.calibration import sample
@@ -37,6 +38,8 @@ def test_equals_an_independent_model(name, framework, device, tmp_path, record_p
         model = converted(name, to, tmp_path, weights=weights, settings={"input_size": shape[:2]})["load"]()
         record_property("error", assert_equal(expected, outputs(model, x, device)))
         assert trainable(model) == trainable(reference)
+    opened = keras.saving.load_model(tmp_path / "keras" / "model.keras", safe_mode=True)
+    assert_equal(expected, outputs(opened, x, device))
 
 
 def test_each_round_of_routing_counts(tmp_path):

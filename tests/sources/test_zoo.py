@@ -141,6 +141,11 @@ def test_weights_for_another_network_say_which(tmp_path):
     assert networks_fitting(tmp_path / "model.py") == []
 
 
+@pytest.mark.parametrize("name", ["lenet_pen", "capsnet", "inception_v1"])
+def test_a_networks_own_keras_file_is_seen_to_be_that_network(name, tmp_path):
+    assert load(name, weights=blank_keras_file(name, tmp_path)).notes == ()
+
+
 def test_a_file_that_holds_no_weights(tmp_path):
     (path := tmp_path / "notes.pth").write_text("just some words")
     with pytest.raises(WeightportError, match="holds no weights"):

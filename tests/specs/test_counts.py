@@ -76,6 +76,7 @@ def test_counts_under_settings():
 
 def test_sizes_inside_the_networks():
     assert len(shapes(build("inception_v3"), "conv")) == 94
+    assert len(build("inception_v3").nodes) == 313 + 1  # Keras has the softmax inside its last layer
     assert shapes(build("lenet_pen"), "avg_pool")[-1] == (1, 1, 84)
     assert build("lenet_pen").nodes[-1].shape == (None, 95)
     kernels = [node.op.kernel[:3] for node in build("alexnet_2012").nodes if node.op.name == "conv"]

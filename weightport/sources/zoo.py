@@ -125,8 +125,9 @@ def _flavour(
         raise WeightportError(f"{name} is a {only} network, and {framework} has no class for it. {remedy}.")
     if file and file.framework != framework and versions[framework].stock:
         raise WeightportError(
-            f"{file.path} holds {file.framework} weights, but --from {framework} asks for {framework}'s own {name}. "
-            "Leave --from out."
+            f"{file.path} holds {file.framework} weights, but --from {framework} asks for the {framework} flavour of "
+            f"{name}. If they are from a stock class, leave --from out. If they are from a converted model, give "
+            "that as the source: DIR/model.py:build."
         )
     return framework, ()
 
