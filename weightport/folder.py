@@ -45,7 +45,7 @@ def check_target(out: Path, force: bool, sources: Sequence[Path] = ()) -> tuple[
 
 
 @contextmanager
-def writing(out: Path) -> Iterator[None]:
+def writing(out: Path, option: str = "-o") -> Iterator[None]:
     """Report a refusal by the file system as bad input."""
     try:
         yield
@@ -53,15 +53,15 @@ def writing(out: Path) -> Iterator[None]:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "Free some space, or choose" if full else "Choose"
         reason = os.strerror(error.errno) if error.errno else str(error)
-        raise WeightportError(f"Cannot write {out}: {reason}. {remedy} another place with -o.") from None
+        raise WeightportError(f"Cannot write {out}: {reason}. {remedy} another place with {option}.") from None
 
 
-def write_file(out: Path, text: str) -> None:
+def write_file(out: Path, text: str, option: str = "-o") -> None:
     """A single file, which likewise appears whole or not at all."""
-    with writing(out):
+    with writing(out, option):
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".weightport-file-", dir=out.parent) as workspace:
-            Path(workspace, "new").write_text(text, encoding="utf-8")
+            Path(workspace, "new").write_text(text, encoding="utf-8", errors="backslashreplace")
             Path(workspace, "new").replace(out)
 
 

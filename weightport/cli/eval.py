@@ -14,7 +14,7 @@ from weightport.cli.output import echo_json
 @click.command()
 @classifier_options
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--batch-size", metavar="N", type=click.IntRange(1), default=32, show_default=True)
+@click.option("--batch-size", metavar="N", type=click.IntRange(1), default=32, show_default=True, help="Images a step.")
 @json_option
 def command(model: ClassifierOptions, folder: Path, batch_size: int, as_json: bool) -> None:
     """Measure top-1 and top-5 error on labelled images.

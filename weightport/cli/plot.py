@@ -10,7 +10,8 @@ from weightport.cli.output import printable
 
 @click.command()
 @source_options
-@click.option("-o", "--out", required=True, metavar="FILE.svg", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("-o", "--out", required=True, metavar="FILE.svg", type=click.Path(dir_okay=False, path_type=Path),
+              help="The picture to write.")  # fmt: skip
 def command(source: SourceOptions, out: Path) -> None:
     """Draw a network as an SVG picture, with its blocks and shapes."""
     from weightport.folder import write_file

@@ -34,6 +34,7 @@ def command(
 
     This runs the folder's model.py, as it is now. The exit status is 1 if the two differ.
     """
+    from weightport.folder import write_file
     from weightport.verification import verify_folder
     from weightport.verification.page import render
 
@@ -42,7 +43,7 @@ def command(
     with redirect_stdout(sys.stderr):  # what a user's code prints must not end up in --json
         report = verify_folder(folder, device=device, float64=float64, gradients=gradients, images=images)
     if page:
-        page.write_text(render(report), encoding="utf-8", errors="backslashreplace")
+        write_file(page, render(report), "--report")
     if as_json:
         echo_json(report.to_json())
     else:
