@@ -102,6 +102,9 @@ ROWS = [
             ("linear", "corners"),
         )
     ),
+    (IMAGE, ops.Resize((7, 1), False, "linear", "corners"), None),
+    (VOLUME, ops.MaxPool((3, 1, 1), (2, 3, 3), ((0, 1), (0, 0), (0, 0))), None),
+    (VOLUME, ops.AvgPool((3, 1, 1), (2, 3, 3), ((0, 1), (0, 0), (0, 0)), False), None),
     (FREE, ops.Resize((2, 2), True, "linear", "half_pixel"), None),
     (FREE, ops.Resize((5, 20), False, "linear", "half_pixel"), None),
     ((3, 2, 12), ops.DepthToSpace(2, True), None),

@@ -6,8 +6,8 @@ import numpy as np
 
 from weightport.backends import compose
 from weightport.backends.keras.emit.layers import fused_activation
-from weightport.backends.keras.emit.writer import Result, Value, Writer, setting
-from weightport.backends.source.syntax import compact, option
+from weightport.backends.keras.emit.writer import Result, Value, Writer, operand, setting
+from weightport.backends.source.syntax import Literal, call, compact, option
 from weightport.ir import ops
 from weightport.ir.shapes import Ints, Padding, Pads, Shape, explicit, identity, known, slide
 
@@ -18,7 +18,10 @@ def _mode(padding: Padding, sizes: Shape, window: Ints, stride: Ints) -> str | N
     """Which of Keras' two paddings gives the same windows, if one does."""
     if padding == "same":
         return "same"
-    for mode, pads in (("valid", ((0, 0),) * len(window)), ("same", explicit("same", sizes, window, stride))):
+    # In 3-D, TensorFlow lets `same` padding go negative where the stride exceeds the window, and so shifts the windows.
+    shifts = len(window) == 3 and any(s > k + 1 for k, s in zip(window, stride, strict=True))
+    same = None if shifts else explicit("same", sizes, window, stride)
+    for mode, pads in (("valid", ((0, 0),) * len(window)), ("same", same)):
         if pads == padding:
             return mode
         if pads and [before for before, _ in pads] == [before for before, _ in padding]:
@@ -182,6 +185,23 @@ def pad(w: Writer, op: ops.Pad, x: Value) -> Result:
     return compose.pad_with_copies(w.apply, op, x)
 
 
+def _resize_corners(w: Writer, op: ops.Resize, x: Value) -> Value:
+    """The steps that the emitted function `resize_corners` takes, written as one call of it."""
+
+    def apply(step: ops.Op, *inputs: Value) -> Value:
+        if not isinstance(step, ops.Elementwise):
+            return w.apply(step, *inputs)
+        made = w.function(step.operator, *map(operand, inputs))  # an op, which unlike a layer needs no name
+        return Value(made.variable, inputs[0].shape, made)
+
+    start = len(w.routine.body)
+    y = compose.resize_by_taking(apply, op, x)
+    if y is not x:
+        source = call("resize_corners", x.expression, Literal(y.shape[1:-1], "size"))
+        w.routine.body[start:] = [replace(w.routine.body[-1], value=source)]
+    return y
+
+
 def resize(w: Writer, op: ops.Resize, x: Value) -> Result:
     rank, sizes = len(op.size), x.shape[1:-1]
     if not op.relative and all(n is not None and m % n == 0 for n, m in zip(sizes, op.size, strict=True)):
@@ -195,7 +215,7 @@ def resize(w: Writer, op: ops.Resize, x: Value) -> Result:
     if native and (method == "bilinear" or None in sizes):
         size = setting("height", op.size[0]), setting("width", op.size[1])
         return w.layer("Resizing", x, *size, option("interpolation", method, "bilinear"), positional=2)
-    return compose.resize_by_taking(w.apply, op, x)
+    return _resize_corners(w, op, x) if op.grid == "corners" else compose.resize_by_taking(w.apply, op, x)
 
 
 def depth_to_space(w: Writer, op: ops.DepthToSpace, x: Value) -> Result:

@@ -113,8 +113,10 @@ def spelled(argument: Any) -> Expression:
     if isinstance(argument, list):
         return listed([spelled(item) for item in argument])
     if isinstance(argument, np.ndarray):
-        dtype = '"float32"' if argument.dtype.kind == "f" else '"int32"'
-        return call("np.array", Literal(argument.tolist(), "values"), dtype)
+        if argument.dtype.kind != "f":
+            return call("np.array", Literal(argument.tolist(), "values"), '"int32"')
+        shortest = argument.astype(np.float32).astype(str).astype(float)  # 0.44 for 0.4399999976158142
+        return call("np.array", Literal(shortest.tolist(), "values"), '"float32"')
     return Literal(argument)
 
 
