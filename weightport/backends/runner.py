@@ -70,6 +70,9 @@ class Step:
 class Runner(Protocol):
     """Runs one model, and leaves it as it was found."""
 
+    def integer_inputs(self) -> list[int]:
+        """The positions of the inputs that the model casts to integers."""
+
     def run(self, inputs: Sequence[Array], precision: Precision, taps: Collection[Tap]) -> Result:
         """Infer."""
 

@@ -90,9 +90,21 @@ class Pair:
             raise failures[0]
         return answers[0], answers[1]
 
-    def run(self, batch: Batch, precision: Precision, layers: bool) -> Trial:
-        # Both precisions get the same numbers, so that they differ in nothing but rounding.
+    @cached_property
+    def integer_inputs(self) -> list[int]:
+        positions: list[int] = self.ask("integer_inputs", lambda side: ())[0]
+        return positions
+
+    def arrays(self, batch: Batch) -> list[Array]:
+        """Numbers that every precision and both models take alike."""
         arrays = [array.astype(np.float32) for array in batch.arrays]
+        for position in self.integer_inputs:
+            if ((x := arrays[position]) % 1).any():
+                arrays[position] = np.rint((x - x.min()) / (np.ptp(x) or 1) * 127)
+        return arrays
+
+    def run(self, batch: Batch, precision: Precision, layers: bool) -> Trial:
+        arrays = self.arrays(batch)
         shared = self.source.watches.keys() & self.converted.watches.keys() if layers else set()
 
         def arguments(side: Side) -> tuple[Any, ...]:
@@ -163,6 +175,8 @@ class Pair:
             watches = [side.watches[node] for side in self.sides]
             arrays = self.ask("tensor", lambda side: (side.watches[node].tap, first if side is self.source else second))
             a, b = (arranged(array, watch.transpose) for array, watch in zip(arrays, watches, strict=True))
+            if a.shape[:1] != b.shape[:1] and len(calls[0]) > 1:
+                return None  # TimeDistributed calls its layer once for each step
             if a.shape != b.shape and any(watch.tap.part == "input" for watch in watches):
                 return None  # padding was added between the node and the layer that reads it
             return measure((node, names[0], names[1]), *without_masks(a, b), self.limit(node, precision))

@@ -1,5 +1,6 @@
 """The course of a verification, from the first batch to the verdict."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -46,8 +47,8 @@ def examine(pair: Pair, inputs: Inputs, plan: Plan) -> Report:
 
 
 def _brief(failure: Exception) -> str:
-    """Keras' errors can quote a whole config."""
-    text = str(failure)
+    """Keras' errors can quote a whole config, and are set in bold."""
+    text = re.sub(r"\x1b\[\d+m", "", str(failure))
     return text if len(text) < 700 else f"{text[:400]} [...] {text[-250:]}"
 
 

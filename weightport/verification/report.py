@@ -154,8 +154,8 @@ class Report:
         if self.archive is not None:
             lines.append(("archive", f"model.keras opened on its own: error {self.archive:.1e}"))
         if training := self.training:
-            gradients = _worst(f"; {len(training.gradients)} trained weights", training.gradients)
-            lines.append(("gradients", _worst("input", training.inputs) + gradients))
+            gradients = _worst(f"{len(training.gradients)} trained weights", training.gradients)
+            lines.append(("gradients", "; ".join(filter(None, (_worst("input", training.inputs), gradients)))))
             if training.updated:
                 lines.append(("SGD step", _worst(f"{len(training.updated)} weights", training.updated)))
         if agreement := self.agreement:

@@ -32,7 +32,7 @@ def _steps(pair: Pair, batch: Batch) -> tuple[Step, Step]:
         def laid_out(arrays: Sequence[Array], layouts: Sequence[Any]) -> list[Array]:
             return [array.transpose(layout) for array, layout in zip(arrays, layouts, strict=True)]
 
-        return laid_out(batch.arrays, side.inputs), laid_out(cotangents, side.outputs)
+        return laid_out(pair.arrays(batch), side.inputs), laid_out(cotangents, side.outputs)
 
     return pair.ask("step", arguments)
 
@@ -50,7 +50,8 @@ def compare_training(pair: Pair, batch: Batch, weights: Mapping[str, Weight]) ->
     for index, name in enumerate(pair.graph.inputs):
         found = zip((source, converted), pair.sides, strict=True)
         a, b = (step.input_gradients[index].transpose(invert(side.inputs[index])) for step, side in found)
-        inputs.append(measure((name, *[f"the input {name!r}"] * 2), a, b, limit))  # type: ignore[arg-type]
+        if index not in pair.integer_inputs:
+            inputs.append(measure((name, f"the input {name!r}", f"the input {name!r}"), a, b, limit))
 
     gradients, updated = [], []
     for name, weight in weights.items():

@@ -1,5 +1,6 @@
 """The program of a `hosts.Worker`. Requests come pickled on stdin, and answers leave on stdout."""
 
+import functools
 import gc
 import importlib
 import os
@@ -8,7 +9,7 @@ import queue
 import signal
 import sys
 import threading
-from typing import IO
+from typing import IO, Any
 
 from weightport.backends.runner import DeviceError
 from weightport.verification.hosts import Local, ModelFailure
@@ -34,6 +35,9 @@ def _import(framework: str) -> None:
     importlib.import_module(framework)
     for name in hidden:
         del sys.modules[name]
+    saving: Any = sys.modules.get("keras.src.saving.saving_lib")
+    if hasattr(saving, "get_attr_skipset"):  # Keras 3.16 means to cache this, but builds a layer for each one it loads
+        saving.get_attr_skipset = functools.cache(saving.get_attr_skipset)
     gc.freeze()
     gc.set_threshold(50_000)
     gc.enable()

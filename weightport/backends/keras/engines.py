@@ -75,6 +75,9 @@ class _Keras:
     def inference(self) -> AbstractContextManager[Any]:
         return self.without_tf32()
 
+    def adapt(self, layers: Sequence[Any], restore: ExitStack) -> None:
+        """Help layers that would not run as they are."""
+
     def tensor(self, array: Array) -> Any:
         return self.keras.ops.convert_to_tensor(array, str(array.dtype))
 
@@ -209,6 +212,12 @@ class _OnTorch(_Keras):
 class _Keras2(_OnTensorFlow):
     package = "tf_keras"
 
+    def adapt(self, layers: Sequence[Any], restore: ExitStack) -> None:
+        for layer in layers:
+            # On a CPU, TensorFlow has these kernels only through XLA.
+            if getattr(layer, "data_format", None) == "channels_first" and hasattr(layer, "strides"):
+                override(layer, "call", self.library.function(layer.call, jit_compile=True, autograph=False), restore)
+
     def tensor(self, array: Array) -> Any:
         return self.library.constant(array)
 
@@ -216,7 +225,7 @@ class _Keras2(_OnTensorFlow):
         return np.asarray(tensor.numpy())
 
     def is_tensor(self, value: Any) -> bool:
-        return bool(self.library.is_tensor(value))
+        return bool(self.library.is_tensor(value) and not self.library.is_symbolic_tensor(value))
 
     def flatten(self, structure: Any) -> Tensors:
         return list(self.library.nest.flatten(structure))

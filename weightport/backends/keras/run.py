@@ -41,6 +41,10 @@ class KerasRunner(Recorder):
         self.policies = {layer.dtype_policy.name for layer in self.layers if "float" in layer.dtype_policy.name}
         self.notes = tuple(notes)
 
+    def integer_inputs(self) -> list[int]:
+        inputs = getattr(self.model, "inputs", None) or ()
+        return [position for position, x in enumerate(inputs) if "int" in str(x.dtype)]
+
     def run(self, inputs: Sequence[Array], precision: Precision, taps: Collection[Tap]) -> Result:
         self.forget()
         with ExitStack() as restore:
@@ -48,6 +52,7 @@ class KerasRunner(Recorder):
             if self.policies != {precision}:
                 weights = restore.enter_context(self.engine.retyped(self.model, self.layers, precision))
                 restore.enter_context(self.engine.using(self.model, weights))
+            self.engine.adapt(self.layers, restore)
             for part in self.parts:
                 self._watch_squash(part, restore)
             for tap in taps:
@@ -63,6 +68,7 @@ class KerasRunner(Recorder):
         trainable = {id(variable) for variable in self.model.trainable_weights}
         with ExitStack() as restore:
             weights = restore.enter_context(engine.retyped(self.model, self.layers, "float64"))
+            engine.adapt(self.layers, restore)
             trained = [i for i, variable in enumerate(variables) if id(variable) in trainable]
             for layer in self.layers:
                 if not _children(layer) and "BatchNormalization" not in (kind.__name__ for kind in type(layer).__mro__):
