@@ -12,6 +12,10 @@ class ShapeError(WeightportError):
     """An op was given tensors or arguments that do not fit."""
 
 
+class MisfitError(WeightportError):
+    """A file's weights are those of another network."""
+
+
 class UnsupportedError(WeightportError):
     """Parts of a model cannot be expressed exactly. `problems` pairs each layer's name with the reason."""
 

@@ -65,6 +65,12 @@ def test_a_folder_loads_from_anywhere_after_it_is_moved(cli, tiny_files, tmp_pat
     assert sum(p.numel() for p in runpy.run_path(str(moved / "model.py"))["load"]().parameters()) == 159
 
 
+def test_a_terminal_that_cannot_show_a_name_gets_it_escaped(run, tiny_files):
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    done = run("convert", tiny_files["keras"], "--to", "torch", "-o", "層", "--no-verify", env=environment)
+    assert done.returncode == 0 and r"Wrote \u5c64" in done.stdout
+
+
 def test_the_same_input_gives_the_same_bytes(run, tiny_files, tmp_path):
     sources = {"torch": [tiny_files["keras"]], "keras": [LOCATION, "--weights", tiny_files["torch"]]}
     for seed, zone in (("1", "UTC"), ("2", "Asia/Tokyo")):

@@ -70,6 +70,11 @@ def test_a_truncated_file_is_named(refused, parts, tmp_path, kind, share):
     assert str(path) in refused(*arguments)
 
 
+def test_a_process_that_met_damaged_hdf5_ends_in_good_order(run, parts, tmp_path):
+    (tmp_path / "cut.h5").write_bytes(parts["h5"].read_bytes()[:3000])
+    assert run("convert", tmp_path / "cut.h5", "--to", "torch", "--no-verify", cwd=tmp_path).returncode == 2
+
+
 def test_a_pipe_is_refused_rather_than_waited_for(refused, tmp_path):
     os.mkfifo(tmp_path / "pipe.h5")
     assert "not a regular file" in refused(tmp_path / "pipe.h5")
@@ -81,11 +86,13 @@ def test_half_a_model_asks_for_the_other_half(refused, parts):
     assert "Add --weights" in refused(parts["json"])
 
 
-def test_weights_of_a_zoo_network_say_which(refused, tmp_path):
+def test_weights_of_a_zoo_network_say_which(refused, parts, tmp_path):
     model = weighted(NETWORKS["lenet5"].versions["torch"].build())
     weights = weightport.convert(model, "torch", tmp_path / "lenet5", verify=False).folder / "model.safetensors"
     assert f"lenet5 --from torch --weights {weights}" in refused(weights)
-    assert "fits lenet5" in refused("lenet", "--weights", weights)
+    assert all("fits lenet5" in refused(source, "--weights", weights) for source in ("lenet", LOCATION))
+    weights = weightport.convert(model, "keras", tmp_path / "keras", verify=False).folder / "model.keras"
+    assert "fits lenet5" in refused(parts["json"], "--weights", weights)
 
 
 def test_near_misses_point_to_what_works(refused, parts, tmp_path):
@@ -106,7 +113,7 @@ def test_a_missing_framework_gives_the_pip_command(refused, parts, monkeypatch, 
 
 
 @pytest.mark.parametrize(
-    "name", ["MODEL.KERAS", "model.h5", "model.pth", "model.py", "lenet", "mon modèle (1).json", "a:b"]
+    "name", ["MODEL.KERAS", "model.h5", "model.pth", "model.py", "lenet", "mon modèle (1).json", "a:b", "~old.h5"]
 )
 def test_any_name_will_do(parts, tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)

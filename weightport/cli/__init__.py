@@ -3,8 +3,10 @@
 import atexit
 import gc
 import importlib
+import io
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,12 +44,15 @@ def _unwinding_signals() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _collect_seldom() -> None:
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
     """Imports and graphs make many objects and little garbage. Searching them, as the interpreter does throughout and
     several times on its way out, takes a seventh of a quick conversion.
     """
     gc.set_threshold(500_000)
     atexit.unregister(gc.freeze)
+    yield
+    # Only after a success: a traceback can hold objects of h5py, and HDF5 crashes if they outlast the interpreter.
     atexit.register(gc.freeze)
 
 
@@ -66,9 +71,10 @@ class Commands(click.Group):
         from weightport.cli.output import printable
 
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        _collect_seldom()
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has no code for most characters
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            with _unwinding_signals(), progress.shown():
+            with _collecting_seldom(), _unwinding_signals(), progress.shown():
                 return super().invoke(ctx)
         except WeightportError as error:
             raise BadInput(printable(str(error))) from None

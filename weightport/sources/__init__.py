@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from weightport.errors import WeightportError
+from weightport.errors import MisfitError, WeightportError
 from weightport.ir.model import Framework, Model, Source
 from weightport.ir.shapes import Ints
 from weightport.sources import callables, files
@@ -85,19 +85,26 @@ def load_source(
     if isinstance(source, Model):
         request.refuse("a model that is loaded already", "weights", "settings", "input_shapes")
         return source
-    if isinstance(source, str | os.PathLike):
-        source = os.fspath(source)
-        if (kind := _kind(source)) == "zoo":
-            from weightport.sources.zoo import load_network
+    source = os.fspath(source) if isinstance(source, os.PathLike) else source
+    kind = _kind(source) if isinstance(source, str) else None
+    if kind == "zoo":
+        from weightport.sources.zoo import load_network
 
-            return load_network(source.lower(), request)
+        return load_network(source.lower(), request)
+    try:
         if kind == "file":
             from weightport.sources.saved import load_file
 
             return load_file(files.existing(source), request)
-    from weightport.sources.code import load_code
+        from weightport.sources.code import load_code
 
-    return load_code(source, request)
+        return load_code(source, request)
+    except MisfitError as error:
+        from weightport.sources.zoo import networks_fitting
+
+        if os.path.isabs(given := request.weights or "") and (names := networks_fitting(given)):
+            raise MisfitError(f"{error}\nThe file fits {' and '.join(names)}.") from None
+        raise
 
 
 def _weights(given: str | os.PathLike[str] | None) -> str | None:

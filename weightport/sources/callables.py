@@ -29,7 +29,7 @@ def is_location(text: str) -> bool:
 def file_of(location: str) -> Path | None:
     """The file of a `file.py:name`."""
     where = location.rpartition(":")[0]
-    return Path(where).expanduser().absolute() if where.lower().endswith(".py") else None
+    return Path(os.path.expanduser(where)).absolute() if where.lower().endswith(".py") else None
 
 
 def absolute(location: str) -> str:
@@ -50,7 +50,7 @@ def framework_of(model: object) -> "Framework | None":
 
 
 @contextmanager
-def users_code(doing: str) -> Iterator[None]:
+def users_code(doing: str, kind: type[WeightportError] = WeightportError) -> Iterator[None]:
     """Report a failure in the user's code as bad input, with the line that raised it."""
     try:
         yield
@@ -62,7 +62,7 @@ def users_code(doing: str) -> Iterator[None]:
         last = traceback.extract_tb(error.__traceback__)[-1]
         ours = last.filename.startswith(("<frozen", str(Path(__file__).parent)))
         where = "" if ours else f" ({last.filename}, line {last.lineno})"
-        raise WeightportError(f"{doing} failed with {type(error).__name__}: {error}{where}") from error
+        raise kind(f"{doing} failed with {type(error).__name__}: {error}{where}") from error
 
 
 def _import_file(path: Path) -> ModuleType:

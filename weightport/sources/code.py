@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from weightport.backends.variables import variables
-from weightport.errors import WeightportError
+from weightport.errors import MisfitError, WeightportError
 from weightport.ir import Graph, Tensor, network
 from weightport.ir.model import Framework, Model
 from weightport.sources import callables
@@ -114,7 +114,7 @@ def _fill(live: Any, framework: Framework, file: Path) -> tuple[str, ...]:
     from weightport.backends.keras.reference import load_weights
 
     weight_shapes(file)  # our reader refuses what Keras' would follow out of the file
-    with callables.users_code(f"Loading {file} into {live.name!r}"):
+    with callables.users_code(f"Loading {file} into {live.name!r}", MisfitError):
         load_weights(live, file)
     return ()
 

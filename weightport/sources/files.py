@@ -1,6 +1,7 @@
 """Files as sources: what they are by their content, and what they hash to."""
 
 import hashlib
+import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,7 +17,7 @@ _BLOCK = 2**22
 
 def existing(path: str | Path) -> Path:
     """The absolute path of a model or weights file, or a refusal of what downloads and clones leave in its place."""
-    file = Path(path).expanduser().absolute()
+    file = Path(os.path.expanduser(path)).absolute()  # `Path.expanduser` fails on a name such as ~old.h5
     try:
         mode = file.stat().st_mode
         if stat.S_ISDIR(mode):

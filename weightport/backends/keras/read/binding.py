@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from weightport.backends.keras.order import snake_case
 from weightport.backends.keras.read.network import Layer
 from weightport.backends.keras.read.stores import LAYER_GROUPS, Grouped, Listed, Store
-from weightport.errors import WeightportError
+from weightport.errors import MisfitError
 from weightport.ir.shapes import Ints
 from weightport.ir.weights import Weight
 
@@ -13,10 +13,8 @@ _STATISTICS = ("moving_mean", "moving_variance", "running_mean", "running_std")
 _PROJECTIONS = [f"{mark}{role}_dense" for role in ("query", "key", "value", "output") for mark in ("", "_")]
 
 
-def misfit(store: Store, reason: str) -> WeightportError:
-    return WeightportError(
-        f"{store.shown} does not fit the model: {reason}. Check that it was saved from this network."
-    )
+def misfit(store: Store, reason: str) -> MisfitError:
+    return MisfitError(f"{store.shown} does not fit the model: {reason}. Check that it was saved from this network.")
 
 
 def check_shapes(store: Store, name: str, needed: Sequence[Ints], found: str, tensors: Sequence[Weight]) -> None:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from weightport.errors import WeightportError
+from weightport.errors import MisfitError
 from weightport.ir.shapes import Ints
 from weightport.ir.weights import Weight
 
@@ -124,7 +124,7 @@ def account(
         advice = (
             "Check that the weights belong to this network, and that its settings (--set) are those it was saved with."
         )
-        raise WeightportError("\n".join([f"The weights in {path} do not fit the model:", *problems, advice]))
+        raise MisfitError("\n".join([f"The weights in {path} do not fit the model:", *problems, advice]))
 
     notes = [
         f"Left out the checkpoint's {name.strip('.')!r}, which this model does not use."
