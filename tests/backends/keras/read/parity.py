@@ -39,11 +39,16 @@ def samples(shapes, free=11):
 
 def run_keras(net, inputs):
     import keras
+    import tensorflow as tf
 
     given = inputs if len(inputs) > 1 else inputs[0]
     if isinstance(structure := getattr(net, "_inputs_struct", None), dict):
         given = keras.tree.pack_sequence_as(structure, inputs)
-    return [np.asarray(y) for y in keras.tree.flatten(net(given, training=False))]
+    try:
+        results = net(given, training=False)
+    except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):  # on a CPU, only XLA has some kernels
+        results = tf.function(lambda x: net(x, training=False), jit_compile=True, autograph=False)(given)
+    return [np.asarray(y) for y in keras.tree.flatten(results)]
 
 
 def run_torch(model, inputs):

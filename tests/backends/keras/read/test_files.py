@@ -119,6 +119,13 @@ def test_weights_are_read_late_and_no_handle_stays_open(whole):
         weights["dense.kernel"]
 
 
+def test_an_attribute_that_is_not_text_is_not_read(whole):
+    with h5py.File(whole, "r+") as file:
+        file.attrs.create("keras_version", [np.uint8([1]), np.uint8([2, 3])], dtype=h5py.vlen_dtype("uint8"))
+    with pytest.raises(WeightportError, match="'keras_version' does not hold text"):
+        read_file(whole)
+
+
 def test_a_size_that_no_data_backs(whole):
     with h5py.File(whole, "r+") as file:
         del file[KERNEL]

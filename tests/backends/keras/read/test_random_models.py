@@ -55,7 +55,7 @@ def grow(library, rng, x, first):
 def test_a_random_model(seed, tmp_path):
     rng = random.Random(seed)
     library = tf_keras if seed % 4 == 0 else keras
-    first = library is keras and rng.random() < 0.4  # TensorFlow lacks some channels-first kernels on a CPU
+    first = rng.random() < 0.4
 
     def function(x):
         for _ in range(rng.randint(3, 6)):

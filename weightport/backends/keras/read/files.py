@@ -100,7 +100,7 @@ def _is_listed(group: Any) -> bool:
 
 
 def _word(data: Any, key: str) -> str | None:
-    return text(data[key])[:40] if key in data else None
+    return str(data[key])[:40] if key in data else None
 
 
 def _bytes(path: Path) -> bytes:
@@ -132,17 +132,16 @@ def _beside(folder: Path, name: object) -> Path:
 def _open_hdf5(span: Span, named: bool = False) -> Saved:
     with hdf5.opened(span) as file:
         found = hdf5.tensors(file, span)
-        config = _json(text(file.attrs["model_config"]), span.shown) if "model_config" in file.attrs else None
+        config = None if (source := text(file, "", "model_config")) is None else _json(source, span.shown)
         prefix = "model_weights/" if "model_weights" in file else ""
-        facts = {key: _word(file[prefix or "/"].attrs, key) or _word(file.attrs, key) for key in _FACTS}
+        version, backend = ((text(file, prefix, key) or text(file, "", key) or "")[:40] or None for key in _FACTS)
         if prefix or _is_listed(file):
             layers = listed(file, prefix, found, span.shown)
-            return Saved(config, layers, facts["keras_version"], facts["backend"] or layers.keras_1_backend)
+            return Saved(config, layers, version, backend or layers.keras_1_backend)
         store = grouped(found.items(), span.shown)
         for group in store.filled() if named else ():
-            if names := hdf5.texts(file, f"{group.path}/vars", "name"):
-                group.name = names[0]
-        return Saved(config, store, *facts.values())
+            group.name = text(file, f"{group.path}/vars", "name")
+        return Saved(config, store, version, backend)
 
 
 def _open_shards(path: Path, weight_map: object) -> Store:

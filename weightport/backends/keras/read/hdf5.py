@@ -147,7 +147,7 @@ def _read_plain(span: Span, offset: int, dtype: Any, shape: tuple[int, ...]) -> 
     array = np.empty(shape, dtype)
     with span.open() as file:
         file.seek(span.start + offset)
-        if file.readinto(array.reshape(-1).view(np.uint8)) != array.nbytes:
+        if file.readinto(array.reshape(-1).view(np.uint8).data) != array.nbytes:
             raise damaged(span.shown, "it ends in the middle of a tensor")
     return array
 
@@ -160,18 +160,20 @@ def _read_packed(span: Span, path: str, dtype: Any) -> Array:
 
 def texts(file: Any, path: str, key: str) -> list[str] | None:
     """The strings in an attribute, if there is one. `file[path].attrs` takes three times as long."""
-    from h5py import h5a
+    from h5py import h5a, h5t
 
     try:
         attribute = h5a.open(file.id, key.encode(), obj_name=path.encode() or b"/")
     except KeyError:
         return None
-    values = np.empty((0,) if attribute.shape is None else attribute.shape, attribute.dtype)
-    if values.size:
-        attribute.read(values)
-    return list(map(text, values.ravel()))
+    if attribute.shape is None or 0 in attribute.shape:
+        return []
+    if attribute.get_type().get_class() != h5t.STRING:  # HDF5 can crash on reading one whose type is damaged
+        raise ValueError(f"its attribute {key!r} does not hold text")
+    values = np.empty(attribute.shape, attribute.dtype)
+    attribute.read(values)
+    return [item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in values.ravel()]
 
 
-def text(value: object) -> str:
-    """An attribute's text, which h5py gives as bytes or as str depending on what wrote it."""
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+def text(file: Any, path: str, key: str) -> str | None:
+    return next(iter(texts(file, path, key) or ()), None)
