@@ -122,6 +122,25 @@ def test_a_write_that_cannot_be_expressed_is_refused_only_if_it_is_read():
         read_live(Net(forward, whole=True), [SHAPE])
 
 
+def masked(m, x):
+    m.conv.weight.data *= m.mask
+    return m.conv(x)
+
+
+def constrained(m, x):
+    m.conv.weight.data = torch.renorm(m.conv.weight.data, p=2, dim=0, maxnorm=0.3)
+    return m.conv(x)
+
+
+@pytest.mark.parametrize("forward", [masked, constrained])
+def test_a_weight_that_each_call_constrains_is_no_state(forward):
+    module = Net(forward, conv=nn.Conv2d(4, 4, 3), mask=nn.Buffer(torch.ones(3, 3).tril()))
+    before = module.conv.weight.clone()
+    read_live(module, [SHAPE])
+    assert module.conv.weight.equal(before)
+    assert assert_converts(module, SHAPE, calibrate=False).graph["conv"].trainable
+
+
 def test_state_that_moves_with_each_call_is_refused_and_left_alone():
     module = Net(lambda m, x: x * m.count.add_(1), count=nn.Buffer(torch.ones(1)))
     with pytest.raises(UnsupportedError, match="changes 'count'"):

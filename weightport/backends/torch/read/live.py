@@ -1,6 +1,6 @@
 """A live `nn.Module` as a model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from weightport.backends.torch.read.memory import Faults, Memory
 from weightport.backends.torch.read.modules import Visit, kind_of
 from weightport.backends.torch.read.steps import Step, Trace
 from weightport.backends.torch.read.trace import trace
-from weightport.backends.torch.read.values import BATCH, View
+from weightport.backends.torch.read.values import BATCH, Static, View
 from weightport.errors import UnsupportedError, WeightportError
 from weightport.ir import ops
 from weightport.ir.graph import Probe
@@ -49,16 +49,16 @@ def _output_order(x: View) -> Ints:
     return own if natural == own and not shaped_as_image else channels_last(x.rank)
 
 
-def _refuse(traced: Trace, memory: Memory) -> None:
+def _refuse(traced: Trace, memory: Memory, moving: Iterable[Step]) -> None:
     """Raise one error for all the refused steps that an output, or the course of a guided trace, depends on."""
     faults: Faults = {}
     for step in traced.steps if traced.guided else ():
         faults |= dict.fromkeys(memory.faults_of(step), "feeds control flow that depends on the values of the input")
     for output in traced.outputs:
         faults |= memory.faults_of(output) if isinstance(output, Step) else {}
-    for step, static in traced.statics.items():
-        if (write := memory.was_written(step)) and static.weight.origin:
-            faults[write] = f"changes {static.name!r}, so the module has a state that each call moves on"
+    for step in moving:
+        if write := memory.was_written(step):
+            faults[write] = f"changes {traced.statics[step].name!r}, so the module has a state that each call moves on"
     where = traced.watch.name
     refused = [step for step in traced.steps if step in faults]
     problems = [(step.visits[-1].path if step.visits else where, f"{step.name} {faults[step]}") for step in refused]
@@ -72,13 +72,10 @@ def _refuse(traced: Trace, memory: Memory) -> None:
         raise UnsupportedError(list(dict.fromkeys(problems)) or [(where, "forward returns no tensor")])
 
 
-def _read(traced: Trace, shapes: Sequence[Ints], layouts: Sequence[Ints]) -> Model:
-    inputs = {
-        step: View.of(apply(ops.Input(permute((None, *shape), layout)), name=name), layout, BATCH)
-        for (step, name), shape, layout in zip(traced.inputs.items(), shapes, layouts, strict=True)
-    }
+def _run(traced: Trace, inputs: dict[Step, View], statics: dict[Step, Static]) -> Memory:
+    """One call of the module."""
     context = Context(traced.watch, next(iter(inputs.values())))
-    memory, results = Memory(context, {**inputs, **traced.statics}), _results(traced)
+    memory, results = Memory(context, {**inputs, **statics}), _results(traced)
     for step in traced.steps:
         memory.run(step)
         x = memory.read(step)
@@ -89,8 +86,28 @@ def _read(traced: Trace, shapes: Sequence[Ints], layouts: Sequence[Ints]) -> Mod
         for visit in results.get(step, ()) if x.is_plain else ():
             if not x.tensor.origin and x.tensor.frame and visit.frame in x.tensor.frame.path():
                 x.tensor.origin = Probe(traced.watch.paths[visit.module], visit.index, x.order)
-    _refuse(traced, memory)
+    return memory
 
+
+def _stays(before: Static, after: Any) -> bool:
+    return isinstance(after, Static) and bool(after.value.allclose(before.value, rtol=1e-6, atol=0))
+
+
+def _read(traced: Trace, shapes: Sequence[Ints], layouts: Sequence[Ints]) -> Model:
+    inputs = {
+        step: View.of(apply(ops.Input(permute((None, *shape), layout)), name=name), layout, BATCH)
+        for (step, name), shape, layout in zip(traced.inputs.items(), shapes, layouts, strict=True)
+    }
+    memory = _run(traced, inputs, traced.statics)
+    saved = (step for step, static in traced.statics.items() if static.weight.origin)
+    changed = {step: memory.read(step) for step in saved if memory.was_written(step)}
+    if changed and all(isinstance(value, Static) for value in changed.values()):
+        # A weight that each call masks or clips is no state if a second call leaves it as the first did.
+        memory = _run(traced, inputs, traced.statics | changed)
+        changed = {step: value for step, value in changed.items() if not _stays(value, memory.read(step))}
+    _refuse(traced, memory, changed)
+
+    context = memory.context
     outside = Call(context, Step("output", (), {}, None), "output")
     outputs = [outside.arranged(x, _output_order(x)) for x in map(memory.read, traced.outputs)]
     tensors = sorted(needed([x.tensor for x in outputs]), key=lambda tensor: tensor.time)
