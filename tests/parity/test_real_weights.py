@@ -91,7 +91,7 @@ def test_inception_v3_to_keras_and_back(tmp_path, record_property):
     import keras
     from torchvision import models
 
-    reference = models.inception_v3(transform_input=True, init_weights=False).eval()
+    reference = models.inception_v3(aux_logits=False, transform_input=True, init_weights=False).eval()
     reference.load_state_dict(state_dict("timm/inception_v3.tv_in1k"))
     x = batch(models.Inception_V3_Weights.DEFAULT.transforms())
 

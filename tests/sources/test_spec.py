@@ -50,6 +50,27 @@ def test_a_whole_keras_model_gives_its_size_and_is_compared_with_the_spec(tmp_pa
     assert f"give {path} as the source" in note
 
 
+def test_free_tensors_of_one_size_in_two_custom_classes_are_not_guessed_at(tmp_path):
+    import keras
+
+    class Shift(keras.Layer):
+        def build(self, shape):
+            self.value = self.add_weight(shape=shape[-1:])
+
+        def call(self, x):
+            return x + self.value
+
+    class Again(Shift):
+        pass
+
+    graph = ir.network(ir.add([ir.add([ir.input([3]), ir.parameter([3], "a")]), ir.parameter([3], "b")]))
+    (alike := keras.Sequential([keras.Input((3,)), Shift(), Shift()])).save_weights(path := tmp_path / "x.weights.h5")
+    np.testing.assert_array_equal(list(load(graph, weights=path).weights.values()), alike.get_weights())
+    keras.Sequential([keras.Input((3,)), Shift(), Again()]).save_weights(path)
+    with pytest.raises(WeightportError, match="no weights for the parameter"):
+        load(graph, weights=path)
+
+
 def test_safetensors_order_goes_by_the_numbers_in_the_names(tmp_path):
     from safetensors.torch import save_file
 

@@ -92,6 +92,11 @@ def test_the_published_checkpoint_brings_its_settings(server, tmp_path):
     assert load("googlenet", settings={"transform_input": False}).preprocessing.divisor == 127.5
 
 
+def test_auxiliary_heads_are_not_sought_in_a_mirror_that_lacks_them(server):
+    with pytest.raises(WeightportError, match=r"inception_v3_google-0cc3c7bd\.pth: 404"):
+        load("inception_v3", framework="torch", settings={"aux": True})
+
+
 def test_keras_publishes_another_file_without_the_top(server):
     with pytest.raises(WeightportError, match=r"_notop\.h5: 404"):
         load("vgg19", framework="keras", settings={"include_top": False})

@@ -157,6 +157,8 @@ def _published(name: str, framework: Framework, settings: Settings) -> Checkpoin
             f"The classifier of this ImageNet checkpoint is for inputs of {height}×{width}. Leave the size out, or add "
             "`--set include_top=false`."
         )
+    if settings.get("aux"):
+        return replace(checkpoint, mirror=None)  # timm's copies lack the auxiliary heads
     return checkpoint if top else checkpoint.headless or checkpoint
 
 

@@ -1,5 +1,6 @@
 """Put a Keras weight file on a graph that was not read from Keras, such as a spec's."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -80,9 +81,12 @@ def _in_flatten_order(graph: Graph, stored: dict[str, Weight]) -> dict[str, Weig
 
 def _in_layer_order(store: Grouped, nodes: list[Node]) -> list[_Entry]:
     waiting = {kind: groups[::-1] for kind, groups in store.by_class().items()}
+    custom = waiting.keys() - {kind for node in nodes for kind in _classes(node.op)}
     entries = {}
     for node in nodes:
         groups = next((waiting[kind] for kind in _classes(node.op) if waiting.get(kind)), None)
+        if not groups and isinstance(node.op, ops.Parameter):
+            groups = _custom_layers(node.op, [waiting[kind] for kind in custom])
         if not groups:
             raise misfit(store, f"it has no weights for the {node.op.name} {node.name!r}")
         group = groups.pop()
@@ -90,6 +94,13 @@ def _in_layer_order(store: Grouped, nodes: list[Node]) -> list[_Entry]:
             raise misfit(store, f"{group.path!r} is not a plain layer")
         entries[group.path] = group.tensors
     return [*entries.items(), *(entry for entry in _entries(store) if entry[0] not in entries)]
+
+
+def _custom_layers(op: ops.Parameter, classes: list[list[Grouped]]) -> list[Grouped] | None:
+    """Authors keep a free tensor in a class of their own. Files do not order classes, so only one may fit."""
+    size = [math.prod(op.shape)]
+    fitting = [groups for groups in classes if groups and [math.prod(t.shape) for t in groups[-1].tensors] == size]
+    return fitting[0] if len(fitting) == 1 else None
 
 
 def _classes(op: ops.Op) -> list[str]:
