@@ -19,6 +19,7 @@ import pytest
 import weightport
 from tests.tiny import contents, weighted
 from weightport import limits
+from weightport.backends.emitted import Emitted
 from weightport.ir import activation, add, conv2d, input, linear, network, sequence
 from weightport.manifest import read_manifest
 from weightport.sources import callables
@@ -66,6 +67,21 @@ def test_a_signal_leaves_the_earlier_output_and_no_workers(cli, tiny_files, tmp_
     if number == signal.SIGKILL:
         assert cli(*arguments, "--no-verify").exit_code == 0
     assert os.listdir(tmp_path) == ["out"]
+
+
+@pytest.mark.parametrize("disguise", [SystemError, weightport.WeightportError])
+def test_an_interrupt_that_native_code_turns_into_an_error_is_still_one(
+    cli, tiny_files, tmp_path, monkeypatch, disguise
+):
+    def write(*arguments):
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        except KeyboardInterrupt:
+            raise disguise("a callback failed") from None
+
+    monkeypatch.setattr(Emitted, "write", write)
+    result = cli("convert", tiny_files["keras"], "--to", "torch", "-o", tmp_path / "out", "--no-verify")
+    assert (result.exit_code, "callback" in result.output, os.listdir(tmp_path)) == (143, False, [])
 
 
 def capped(**caps):

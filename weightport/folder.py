@@ -83,7 +83,8 @@ def staged(out: Path, force: bool, sources: Sequence[Path] = ()) -> Iterator[Pat
             home = next(parent for parent in out.parents if parent.exists()) if out.parents else out
             _clear_abandoned(home)
             check_target(out, force, sources)
-            workspace = Path(tempfile.mkdtemp(prefix=_WORKSPACE, dir=home))
+            workspace = home / f"{_WORKSPACE}{os.urandom(6).hex()}"  # known before it exists, in case of an interrupt
+            workspace.mkdir(0o700)
         with _locked(workspace):
             with writing(out):
                 (workspace / "new").mkdir()
@@ -92,8 +93,11 @@ def staged(out: Path, force: bool, sources: Sequence[Path] = ()) -> Iterator[Pat
                 # Minutes may have passed, and another run may have finished first.
                 _publish(workspace, out, check_target(out, force, sources))
     finally:
-        if workspace:
+        try:
             _clear(workspace)
+        except KeyboardInterrupt:
+            _clear(workspace)
+            raise
 
 
 def _publish(workspace: Path, out: Path, replaced: tuple[str, ...]) -> None:
@@ -159,7 +163,9 @@ def _locked(workspace: Path) -> Iterator[bool]:
         os.close(descriptor)
 
 
-def _clear(workspace: Path) -> None:
+def _clear(workspace: Path | None) -> None:
+    if workspace is None:
+        return
     for earlier in workspace.glob("old/*"):
         if not os.path.lexists(workspace.parent / earlier.name):
             earlier.rename(workspace.parent / earlier.name)

@@ -27,21 +27,28 @@ class BadInput(click.ClickException):
 
 @contextmanager
 def _unwinding_signals() -> Iterator[None]:
-    """Make a polite kill unwind the stack as Ctrl-C does, so that workers and partial files are cleared away."""
+    """Make Ctrl-C and a polite kill unwind the stack, so that workers and partial files are cleared away."""
+    received: list[int] = []
 
     def leave(number: int, frame: object) -> NoReturn:
-        raise SystemExit(128 + number)
+        received.append(number)
+        raise KeyboardInterrupt
 
-    fatal = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    fatal = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
     in_main_thread = threading.current_thread() is threading.main_thread()
-    taken = [number for number in fatal if in_main_thread and signal.getsignal(number) == signal.SIG_DFL]
-    for number in taken:
-        signal.signal(number, leave)
+    usual = (signal.SIG_DFL, signal.default_int_handler)
+    taken = {n: signal.signal(n, leave) for n in fatal if in_main_thread and signal.getsignal(n) in usual}
     try:
         yield
+    except BaseException:
+        if not received:
+            raise
+        # Native code that calls back into Python, as HDF5 does, turns the interrupt into an error of its own.
+        click.echo("Interrupted.", err=True)
+        sys.exit(128 + received[0])
     finally:
-        for number in taken:
-            signal.signal(number, signal.SIG_DFL)
+        for number, handler in taken.items():
+            signal.signal(number, handler)
 
 
 @contextmanager
@@ -84,9 +91,6 @@ class Commands(click.Group):
             raise BadInput(printable(str(error))) from None
         except MemoryError:
             raise BadInput("This model needs more memory than the machine has free.") from None
-        except KeyboardInterrupt:
-            click.echo("Interrupted.", err=True)
-            ctx.exit(128 + signal.SIGINT)  # click's own status would be 1, which means that verification failed
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
