@@ -17,6 +17,7 @@ from xml.etree import ElementTree
 import pytest
 
 import weightport
+from tests.serving import serving
 from tests.tiny import contents, weighted
 from weightport import limits
 from weightport.backends.emitted import Emitted
@@ -182,6 +183,15 @@ def test_memory_holds_a_few_tensors_however_many_there_are(tmp_path):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < source.stat().st_size / 4
+
+
+def test_a_corrupt_download_is_one_error_and_leaves_the_cache_clean(cli, tmp_path, monkeypatch):
+    with serving(monkeypatch, tmp_path) as server:
+        checkpoint = server.publish("keras", "vgg16", b"the published file")
+        server.files[f"/{checkpoint.path.name}"] = b"another file"
+        result = cli("convert", "vgg16", "--from", "keras", "--to", "torch", "-o", tmp_path / "out", "--no-verify")
+    assert (result.exit_code, result.stderr.count("Error: "), contents(tmp_path)) == (2, 1, {})
+    assert checkpoint.url in result.stderr and "--weights random" in result.stderr
 
 
 MARKUP = "<script>alert(1)</script>"
