@@ -108,6 +108,7 @@ KERAS_FAULTS = {
     "batch norm epsilon": (L.BatchNormalization(), L.BatchNormalization(epsilon=1e-5)),
     "layer norm epsilon": (L.LayerNormalization(), L.LayerNormalization(epsilon=1e-5)),
     "group norm epsilon": (L.GroupNormalization(4), L.GroupNormalization(4, epsilon=1e-5)),
+    "running variance unbiased anew": (L.BatchNormalization(), lambda variance: variance * 256 / 255),
     "beta taken for gamma": (L.BatchNormalization(scale=False), L.BatchNormalization(center=False)),
     "depthwise multiplier order": (
         L.DepthwiseConv2D(3, depth_multiplier=2), lambda k: k.swapaxes(2, 3).reshape(3, 3, SIZE, 2),
@@ -167,7 +168,7 @@ def test_a_fault_in_a_keras_conversion_is_caught_at_its_layer(fault, tmp_path):
     source, twin = calibrate_keras(in_keras(right)), in_keras(right if rearranges else wrong)
     twin.set_weights(source.get_weights())
     if rearranges:
-        kernel = twin.get_layer("x").weights[0]
+        kernel = twin.get_layer("x").weights[-1 if "variance" in fault else 0]
         kernel.assign(np.array(wrong(kernel.numpy())))
     assert_caught(verified(replace(load_source(twin), live=source), "torch", tmp_path), "x")
 
@@ -188,14 +189,27 @@ def verified(model, target, folder):
 
 
 @pytest.fixture(scope="module")
-def deep():
+def resnet():
     """A ResNet-18, which has 20 convolutions on the way to its output."""
-    resnet = pytest.importorskip("torchvision").models.resnet18(num_classes=10)
-    return load_source(calibrate_torch(resnet, (3, 48, 48)).eval(), input_shapes=[(3, 48, 48)])
+    module = pytest.importorskip("torchvision").models.resnet18(num_classes=10)
+    return load_source(calibrate_torch(module, (3, 48, 48)).eval(), input_shapes=[(3, 48, 48)])
+
+
+@pytest.fixture(scope="module", params=["keras", "torch"])
+def deep(request, resnet):
+    """The network in one framework, and the framework to convert it to."""
+    if request.param == "keras":
+        return resnet, "keras"
+    return load_source(emitter("keras").build(resnet)), "torch"
+
+
+def name_in(model, layer):
+    """Keras has `layer1_0_conv1` for `layer1.0.conv1`."""
+    return layer.replace(".", "_") if model.source.framework == "keras" else layer
 
 
 def node_of(model, layer):
-    return next(node for node in model.graph.nodes if node.origin and node.origin.layer == layer)
+    return next(node for node in model.graph.nodes if node.origin and node.origin.layer == name_in(model, layer))
 
 
 def with_op(model, layer, **changes):
@@ -221,7 +235,7 @@ DEEP_FAULTS = {
     "layer1.0.conv2": lambda model, layer: with_kernel(model, layer, one_weight_off),
     "layer2.0.bn1": lambda model, layer: with_op(model, layer, epsilon=1e-3),
     "layer2.1.conv1": lambda model, layer: with_swapped_kernels(model, layer, "layer2.1.conv2"),
-    "layer3.0.conv1": lambda model, layer: with_op(model, layer, padding="same"),
+    "layer3.0.conv2": lambda model, layer: with_op(model, layer, padding=((2, 0), (0, 2))),
     "layer3.1.conv2": lambda model, layer: with_kernel(model, layer, lambda kernel: kernel * 1.01),
     "layer4.1.conv1": lambda model, layer: with_kernel(model, layer, one_weight_off),
 }
@@ -229,11 +243,12 @@ DEEP_FAULTS = {
 
 @pytest.mark.parametrize("layer", DEEP_FAULTS)
 def test_a_fault_deep_in_a_network_is_caught_at_its_layer(deep, layer, tmp_path):
-    assert_caught(verified(DEEP_FAULTS[layer](deep, layer), "keras", tmp_path), layer)
+    model, target = deep
+    assert_caught(verified(DEEP_FAULTS[layer](model, layer), target, tmp_path), name_in(model, layer))
 
 
 def test_the_deep_network_passes_without_a_fault(deep, tmp_path):
-    assert verified(deep, "keras", tmp_path).passed is True
+    assert verified(*deep, tmp_path).passed is True
 
 
 @pytest.mark.parametrize(("value", "layer"), [(np.nan, "x"), (np.inf, "neck")])

@@ -1,5 +1,6 @@
 import json
 import shutil
+import zipfile
 from html.parser import HTMLParser
 
 import numpy as np
@@ -86,6 +87,26 @@ def test_a_model_that_does_not_load_fails(folder, old, new, reason):
     report = here(folder)
     assert (report.passed, report.cause) == (False, "crash") and reason in report.explanation
     assert reason in render(report).replace("&#x27;", "'")
+
+
+def test_a_load_that_leaves_training_mode_on_fails(folder):
+    edit(folder, "model.eval()", "model")
+    report = here(folder)
+    assert report.passed is False and "training mode" in report.explanation
+
+
+def test_the_architecture_inside_a_keras_archive_is_checked_too(saved, tmp_path):
+    folder = weightport.convert(saved, "keras", tmp_path / "out", verify=False).folder
+    assert here(folder).archive < 1e-5
+    with zipfile.ZipFile(folder / "model.keras") as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    members["config.json"] = members["config.json"].replace(b'"tanh"', b'"softsign"')
+    with zipfile.ZipFile(folder / "model.keras", "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    report = here(folder)
+    assert (report.passed, report.divergence.layer.source) == (False, "'second'")
+    assert report.converted.origin.endswith("model.keras")
 
 
 def test_a_model_that_breaks_halfway_still_shows_where_it_went_wrong(folder):

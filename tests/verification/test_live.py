@@ -110,6 +110,49 @@ def test_float64_tells_rounding_from_a_fault():
     assert (report.passed, report.cause, report.divergence.layer.source) == (False, "fault", "'narrow'")
 
 
+class Autocast(nn.Module):
+    def __init__(self, module):
+        super().__init__()
+        self.module = module
+
+    def forward(self, x):
+        with torch.autocast("cpu", torch.bfloat16):
+            return self.module(x).float()
+
+
+def test_lost_precision_is_not_taken_for_rounding_although_float64_agrees():
+    net = keras_net(keras)
+    report = weightport.verify(net, Autocast(weightport.load(net).to_torch()))
+    assert (report.passed, report.cause) == (False, "precision") and report.float64.error < 1e-12
+
+
+class Casts(nn.Conv2d):
+    def forward(self, x):
+        return super().forward(x.float()).to(torch.float32) / 3
+
+
+def test_a_source_that_casts_to_float32_still_runs_in_float64():
+    report = to_keras(calibrate_torch(nn.Sequential(Casts(3, 4, 3)), SHAPE), float64=True)
+    assert report and report.float64.error < 1e-12
+
+
+def test_an_overflow_that_both_models_have_and_recover_from_is_no_fault():
+    given = keras.Input((5,))
+    y = L.Activation("exponential")(L.Dense(8, bias_initializer=keras.initializers.Constant([200] + [0] * 7))(given))
+    assert to_torch(keras.Model(given, L.Dense(3)(1 / (1 + y)))).passed is True
+
+
+def test_an_integer_input_gets_integers():
+    net = keras.Sequential([keras.Input((6, 6, 3), dtype="uint8"), L.Rescaling(0.5), L.Conv2D(2, 3)])
+    report = to_torch(net, gradients=True)
+    assert report and not report.training.inputs and len(report.training.gradients) == 2
+
+
+def test_a_layer_that_keras_calls_once_for_each_step_is_not_taken_for_a_fault():
+    net = keras.Sequential([keras.Input((2, 6, 6, 3)), L.TimeDistributed(L.Conv2D(2, 3)), L.Dense(2)])
+    assert to_torch(net).passed is True
+
+
 def test_float64_shows_a_difference_that_rounding_hides():
     module = torch_net()
     net = weightport.load(module, input_shape=SHAPE).to_keras()
@@ -147,6 +190,29 @@ def test_frozen_layers_stay_frozen():
     net.get_layer("inner").trainable = False
     report = to_torch(net, gradients=True)
     assert report and len(report.training.gradients) == 6
+
+
+def test_a_frozen_batch_norm_keeps_its_statistics_and_one_that_thawed_is_caught():
+    net = keras_net(keras)
+    net.get_layer("inner").get_layer("norm").trainable = False
+    module = weightport.load(net).to_torch()
+    assert weightport.verify(net, module, gradients=True)
+    module.inner.norm.__class__ = nn.BatchNorm2d
+    assert weightport.verify(net, module, gradients=True).cause == "gradients"
+
+
+def test_frozen_parameters_stay_frozen_in_keras():
+    module = torch_net()
+    module.first.requires_grad_(False)
+    report = to_keras(module, gradients=True)
+    assert report and len(report.training.gradients) == 6
+
+
+def test_a_weight_that_trains_only_in_the_source_is_named():
+    module = nn.Sequential(nn.utils.parametrizations.weight_norm(nn.Conv2d(3, 4, 3)))
+    report = to_keras(module, gradients=True)
+    assert report.cause == "gradients" and report.float32.agrees
+    assert any("original" in found.source and "trains in" in found.remark for found in report.training.gradients)
 
 
 def test_a_shared_layer_and_several_inputs_and_outputs():

@@ -8,15 +8,25 @@ import pytest
 
 import weightport
 from tests.backends.emit.running import with_weights
-from tests.backends.emit.test_ops import ROWS
+from tests.backends.emit.test_ops import IMAGE, ROWS, VOLUME
 from weightport import ir
 from weightport.ir import ops
 
 pytest.importorskip("torch")
 pytest.importorskip("keras")
 
+CASES = [
+    *(row[:2] for row in ROWS),
+    (VOLUME, ops.MaxPool((3, 2, 2), (2, 1, 2), "same")),
+    (VOLUME, ops.AvgPool((3, 2, 2), (2, 1, 2), "same", False)),
+    (VOLUME, ops.Conv((2, 3, 3, 2, 3), (1, 2, 1), "same", (1, 1, 1), 1, True)),
+    (VOLUME, ops.ConvTranspose((2, 3, 3, 2, 3), (1, 2, 1), ((0, 0),) * 3, (1, 1, 1), 1, True)),
+    (IMAGE, ops.Conv((3, 3, 2, 4), (2, 2), "same", (2, 2), 2, True)),
+    (IMAGE, ops.Conv((3, 3, 1, 8), (1, 1), "same", (2, 2), 4, False)),
+]
 
-@pytest.mark.parametrize(("shape", "make"), [row[:2] for row in ROWS])
+
+@pytest.mark.parametrize(("shape", "make"), CASES)
 def test_op(shape, make):
     x = ir.input(shape)
     model = with_weights(ir.node(make, x) if isinstance(make, ops.Op) else make(x))

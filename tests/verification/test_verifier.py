@@ -1,6 +1,7 @@
 """Each kind of source in its own framework, each Keras backend, and the devices."""
 
 import json
+import os
 import subprocess
 import sys
 import zipfile
@@ -34,6 +35,13 @@ def test_a_keras_2_file_is_opened_by_keras_2_whatever_its_suffix(tmp_path):
     report = verify_folder(unverified(source, "torch", tmp_path), device=None, float64=True, gradients=True)
     assert report and report.float64.error < 1e-12, report
     assert report.source.engine.framework == "tf_keras" and len(report.float32.layers) >= 5
+
+
+def test_keras_2_runs_channels_first_on_a_cpu(tmp_path):
+    keras, first = pytest.importorskip("tf_keras"), {"data_format": "channels_first"}
+    layers = [keras.layers.Conv2D(4, 3, activation="relu", **first), keras.layers.MaxPooling2D(**first)]
+    keras.Sequential([keras.Input((3, 8, 8)), *layers]).save(tmp_path / "net.h5")
+    assert verify_folder(unverified(tmp_path / "net.h5", "torch", tmp_path), device=None, float64=True)
 
 
 @pytest.mark.parametrize("package", ["keras", "tf_keras"])
@@ -80,8 +88,11 @@ def test_cuda_never_falls_back_to_the_cpu(to, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_the_gpu_tool_prints_its_table(device):
+def test_the_gpu_tool_prints_its_table_without_tensorflow_or_a_download(device, tmp_path):
+    for package in ("tensorflow", "huggingface_hub", "pooch"):
+        (tmp_path / f"{package}.py").write_text("raise ImportError")
+    environment = {key: value for key, value in os.environ.items() if key != "KERAS_BACKEND"}
     command = [sys.executable, "-m", "tools.gpu_parity", "--device", device, "lenet", "lenet5"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    done = subprocess.run(command, env=environment | {"PYTHONPATH": str(tmp_path)}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("| `lenet") == 4 and f", {device}" in done.stdout

@@ -7,6 +7,7 @@ So `retyped` and `using` override private attributes for the length of one run.
 import importlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -128,6 +129,21 @@ class _Keras:
 class _OnTensorFlow(_Keras):
     backend = "tensorflow"
 
+    def adapt(self, layers: Sequence[Any], restore: ExitStack) -> None:
+        kernels = importlib.import_module("tensorflow.python.ops.gen_nn_ops")
+        for kind in ("max", "avg"):
+            pools = getattr(kernels, f"{kind}_pool3d"), getattr(self.library.nn, f"{kind}_pool2d")
+            override(kernels, f"{kind}_pool3d", partial(self._pool3d, *pools), restore)
+
+    def _pool3d(self, whole: Any, flat: Any, x: Any, **options: Any) -> Any:
+        """TensorFlow cannot pool volumes in float64, but pooling each slice and then across them is the same."""
+        if x.dtype != "float64" or options.get("data_format") != "NDHWC":
+            return whole(x, **options)
+        size, strides, padding, reshape = options["ksize"], options["strides"], options["padding"], self.library.reshape
+        slices = flat(reshape(x, (-1, *x.shape[2:])), size[2:4], strides[2:4], padding)
+        across = flat(reshape(slices, (*x.shape[:2], -1, x.shape[-1])), (size[1], 1), (strides[1], 1), padding)
+        return reshape(across, (*across.shape[:2], *slices.shape[1:]))
+
     def has_gpu(self) -> bool:
         return bool(self.library.config.list_logical_devices("GPU"))
 
@@ -213,6 +229,7 @@ class _Keras2(_OnTensorFlow):
     package = "tf_keras"
 
     def adapt(self, layers: Sequence[Any], restore: ExitStack) -> None:
+        super().adapt(layers, restore)
         for layer in layers:
             # On a CPU, TensorFlow has these kernels only through XLA.
             if getattr(layer, "data_format", None) == "channels_first" and hasattr(layer, "strides"):
