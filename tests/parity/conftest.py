@@ -16,6 +16,7 @@ def device(request):
 
     if request.param == "cuda" and keras.backend.backend() != "torch":
         pytest.skip("on a GPU these tests run with KERAS_BACKEND=torch")
-    with keras.device("gpu:0" if request.param == "cuda" else "cpu:0"), torch_without_tf32():
+    # Under "cpu:0", Keras' torch backend copies its variables, and they cease to be parameters.
+    with keras.device("gpu:0" if request.param == "cuda" else "cpu"), torch_without_tf32():
         yield request.param
     keras.backend.clear_session(free_memory=False)
