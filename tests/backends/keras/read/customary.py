@@ -103,9 +103,31 @@ def transformer_block(keras):
     return keras.Model(x, L.GlobalAveragePooling1D()(L.Dense(3, keras.activations.gelu)(y)))
 
 
+def layers_of_another_model(keras):
+    L, stock = keras.layers, generator(keras)
+    return keras.Sequential([keras.Input((5,)), *stock.layers[:-1], L.Flatten(), L.Dense(2)])
+
+
+def half_of_an_autoencoder(keras):
+    whole, code = autoencoder(keras), keras.Input((5,))
+    y = whole.layers[-1](code)
+    for layer in backbone(keras).layers[1:4]:
+        y = layer(y)
+    return keras.Model([code], [y])
+
+
+def adversaries(keras):
+    maker, judge, seed = generator(keras), backbone(keras), keras.Input((5,))
+    judge(keras.Input((16, 16, 3)))
+    judge.trainable = False
+    image = maker(seed)
+    return keras.Model(seed, [judge(image), image])
+
+
 MODELS = (
     transfer_learning, caffe_preprocessing, frozen_base_in_a_sequential, sequentials_in_a_sequential,
     two_heads_on_a_base, u_net, generator, autoencoder, siamese, signal, video, transformer_block,
+    layers_of_another_model, half_of_an_autoencoder, adversaries,
 )  # fmt: skip
 
 

@@ -194,8 +194,24 @@ def test_rows_are_not_taken_for_the_batch(tmp_path):
         read_file(save(net, tmp_path / "net.h5"))
 
 
-def test_an_ellipsis(tmp_path):
-    check(functional(tf_keras, IMAGE, lambda x: x[..., 1:]), tmp_path, ("h5", "live"))  # `.keras` cannot hold one
+def test_added_losses_and_metrics_are_passed_over(tmp_path):
+    net = scramble(functional(tf_keras, [(4,), (2,)], lambda x, truth: L.Dense(2)(x)))
+    net.add_loss(tf.math.cumsum(net.output - net.inputs[1]))
+    net.add_metric(net.output, "mean")
+    check(net, tmp_path, ROUTES)
+
+
+def test_mixed_precision_is_read_as_float32(tmp_path):
+    def build(policy):
+        return scramble(block(L.InputLayer(IMAGE), L.Conv2D(3, 2, dtype=policy), L.Dense(2, dtype=policy)))
+
+    model, inputs = read_file(save(build("mixed_float16"), tmp_path / "net.h5")), samples([(None, *IMAGE)])
+    assert error(run_keras(build("float32"), inputs), run_torch(model, inputs)) < 1e-5
+
+
+def test_what_only_the_legacy_format_can_hold(tmp_path):
+    net = functional(tf_keras, IMAGE, lambda x: L.Activation(tf.nn.log_softmax)(x[..., 1:]))
+    check(net, tmp_path, ("h5", "live"))
 
 
 @pytest.mark.parametrize("named", [True, False])

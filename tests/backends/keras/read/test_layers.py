@@ -265,6 +265,11 @@ def test_a_layer_is_read_exactly(name, tmp_path):
     check(net, tmp_path)
 
 
+def test_an_op_as_an_activation_keeps_its_own_defaults(tmp_path):
+    net = functional(keras, IMAGE, lambda x: [L.Activation(op)(x) - x for op in (K.gelu, K.leaky_relu, K.sin)])
+    check(net, tmp_path, ["keras"])
+
+
 def test_training_settings_are_carried_over(tmp_path):
     def function(x):
         x = L.BatchNormalization(momentum=0.7, epsilon=0.01, name="norm")(x)

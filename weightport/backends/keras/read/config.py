@@ -231,6 +231,8 @@ def _decode(data: Any, ref: Callable[..., Any] | None, depth: int = 0) -> Any:
             return _decode({key: inner.get(key) for key in ("start", "stop", "step")}, ref, depth + 1)
         case "__ellipsis__", _:
             return ...
+        case "function", str(name) if data.get("module") == "keras.ops":  # whose `gelu` is not the activation's
+            return Layer(name, name.title().replace("_", ""), is_op=True, label="")
         case "function", str(name) if _is_own(data):
             return name
         case (("function" | "__lambda__"), _):

@@ -45,6 +45,7 @@ def activate(call: Call, x: Value, activation: Activation) -> Value:
         return y
     if activation is None or activation == "linear":
         return x
+    activation = activation.removesuffix("_v2")  # the Python names of `tf.nn.softmax` and `tf.nn.log_softmax`
     if activation not in ACTIVATIONS:
         raise Refusal(f"the activation {activation!r:.80} is not supported")
     if (activation == "gelu" and call.reading.before_2_4) or (activation == "leaky_relu" and call.reading.major < 3):
