@@ -123,9 +123,11 @@ def test_the_habits_of_early_keras_2(tmp_path):
         (4,),
         layer("ReLU", "limit", "x", max_value={"type": "ndarray", "value": 1.5}),
         layer("Merge", "both", "limit", "x", mode="concat", mode_type="raw", concat_axis=1),
+        layer("Activation", "last", "both", activation="log_softmax_v2"),
     )
     read, (x,) = read_file(write_h5(tmp_path / "net.h5", config, {}, keras_version="2.1.2")), samples([(None, 4)])
-    assert error([np.hstack([x.clip(0, 1.5), x])], run_torch(read, [x])) == 0
+    y = torch.tensor(np.hstack([x.clip(0, 1.5), x])).log_softmax(1)
+    assert error([y.numpy()], run_torch(read, [x])) < 1e-6
 
 
 @pytest.mark.parametrize("indent", [None, 2])

@@ -209,9 +209,8 @@ def test_mixed_precision_is_read_as_float32(tmp_path):
     assert error(run_keras(build("float32"), inputs), run_torch(model, inputs)) < 1e-5
 
 
-def test_what_only_the_legacy_format_can_hold(tmp_path):
-    net = functional(tf_keras, IMAGE, lambda x: L.Activation(tf.nn.log_softmax)(x[..., 1:]))
-    check(net, tmp_path, ("h5", "live"))
+def test_an_ellipsis(tmp_path):
+    check(functional(tf_keras, IMAGE, lambda x: x[..., 1:]), tmp_path, ("h5", "live"))  # `.keras` cannot hold one
 
 
 @pytest.mark.parametrize("named", [True, False])
