@@ -16,6 +16,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -29,17 +30,26 @@ _TRANSFORMERS = ("vit_", "swin_", "maxvit_")
 _TIMM_COUNT, _TIMM_TRIES, _TIMM_PARAMETERS = 40, 4, 30e6
 
 
+def _without_initialisers() -> Any:
+    """They take longer than a conversion, and calibration replaces every parameter."""
+    import torch
+
+    class WithoutInitialisers(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if re.fullmatch("[a-z].*_", getattr(function, "__name__", "")):
+                tensor = args[0] if args else kwargs["tensor"]
+                if isinstance(tensor, torch.nn.Parameter) or tensor.is_meta:
+                    return tensor
+            return function(*args, **(kwargs or {}))
+
+    return WithoutInitialisers()
+
+
 def _is_small_cnn(name: str) -> bool:
     import timm
     import torch
 
-    class WithoutInitialisers(torch.overrides.TorchFunctionMode):  # they are slow even where there are no values
-        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            if re.fullmatch("[a-z].*_", getattr(function, "__name__", "")):
-                return args[0] if args else kwargs["tensor"]
-            return function(*args, **(kwargs or {}))
-
-    with torch.device("meta"), WithoutInitialisers():
+    with torch.device("meta"), _without_initialisers():
         module = timm.create_model(name)
     kinds = [type(layer).__name__ for layer in module.modules()]
     windows = sum(isinstance(layer, torch.nn.Conv2d) and max(layer.kernel_size) > 1 for layer in module.modules())
@@ -77,7 +87,8 @@ def create(collection: str, name: str) -> tuple[Any, tuple[int, ...]]:
     if collection == "timm":
         import timm
 
-        module = timm.create_model(name)
+        with _without_initialisers():
+            module = timm.create_model(name)
         settings = module.pretrained_cfg
         return module, settings["input_size"] if settings.get("fixed_input_size") else (3, 128, 128)
     options: dict[str, Any] = {"weights_backbone": None, "aux_loss": True} if collection == "segmenters" else {}
@@ -86,7 +97,8 @@ def create(collection: str, name: str) -> tuple[Any, tuple[int, ...]]:
     if name in ("googlenet", "inception_v3"):
         options = {"init_weights": False, "transform_input": True}
     size = 224 if collection == "transformers" else SIZE
-    return models.get_model(name, **options), (3, size, size)
+    with _without_initialisers():
+        return models.get_model(name, **options), (3, size, size)
 
 
 def measure(module: Any, shape: tuple[int, ...]) -> dict[str, Any]:
@@ -99,7 +111,8 @@ def measure(module: Any, shape: tuple[int, ...]) -> dict[str, Any]:
     x = sample(shape, batch=2, seed=7)
     with torch.no_grad():
         expected = [y.numpy() for y in tree_leaves(module(torch.tensor(x)))]
-    with tempfile.TemporaryDirectory() as folder:
+    blank = mock.patch.object(keras.initializers.VarianceScaling, "__call__", keras.initializers.Zeros.__call__)
+    with tempfile.TemporaryDirectory() as folder, blank:  # Keras too would draw weights only to replace them
         emit(model).write(Path(folder))
         net = keras.saving.load_model(Path(folder) / "model.keras")
     found = keras.tree.flatten(net(x.transpose(model.input_layouts[0]), training=False))
@@ -119,6 +132,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="of the draw from timm")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="these models of the collection")
     arguments = parser.parse_args()
+    gc.disable()  # collecting once for each model is enough, and much quicker
     deadline = time.monotonic() + arguments.seconds
     lines = arguments.results.read_text().splitlines() if arguments.results.exists() else []
     rows = {row["name"]: row for row in map(json.loads, lines) if row["collection"] == arguments.collection}

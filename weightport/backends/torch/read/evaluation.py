@@ -156,10 +156,8 @@ def evaluate(context: Context, step: Step, read: Any) -> Any:
     for argument in declared:
         accounted = argument.name in reader.takes or argument.name in _IRRELEVANT
         value = arguments[argument.name]
-        refuse_unless(
-            accounted or value == argument.default_value,
-            f"has {argument.name}={'a tensor' if isinstance(value, View) else repr(value):.40}",
-        )
+        if not accounted and value != argument.default_value:
+            raise Refusal(f"has {argument.name}={'a tensor' if isinstance(value, View | Static) else repr(value):.40}")
     taken = {argument.name: arguments[argument.name] for argument in declared if argument.name in reader.takes}
     result = reader.handler(call, arguments[first.name], **taken)
     shape = leaves(result)[0].shape
