@@ -26,7 +26,7 @@ def test_a_sequential(ordering, backend, tmp_path):
     shape = [None, 2, 7, 6] if first else [None, 7, 6, 2]
     window = {"nb_row": 3, "nb_col": 2, "subsample": [1, 1], "border_mode": "valid"}
     layers = [
-        layer("ZeroPadding2D", "pad", padding=[1, 0, 0, 1], batch_input_shape=shape, input_dtype="float32", **spatial),
+        layer("ZeroPadding2D", "pad", padding=[1, 0, 0, 1], batch_input_shape=shape, input_dtype="float32"),
         layer("Convolution2D", "conv", nb_filter=3, activation="hard_sigmoid", bias=True, **window, **spatial, **OLD),
         layer("BatchNormalization", "norm", mode=0, axis=1 if first else -1, epsilon=0.01, momentum=0.9),
         layer("MaxPooling2D", "pool", pool_size=[2, 2], strides=[2, 2], border_mode="valid", **spatial),

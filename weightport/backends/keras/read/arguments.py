@@ -5,7 +5,6 @@ Its signature is the whole account: a key that it does not name, or a value outs
 
 import inspect
 import math
-import re
 from collections.abc import Callable, Sequence
 from functools import cache
 from types import NoneType, UnionType
@@ -17,10 +16,15 @@ from weightport.backends.keras.read.network import Refusal
 from weightport.ir.weights import Array
 
 # What acts only when a model is built or trained by Keras itself.
-TRAINING_AIDS = re.compile(r"\w+_(regularizer|constraint)")
-IRRELEVANT = re.compile(rf"{TRAINING_AIDS.pattern}|\w+_initializer|seed|rng_type|autocast|lora_rank|lora_alpha")
+TRAINING_AIDS = ("_regularizer", "_constraint")
+_IRRELEVANT_ENDINGS = (*TRAINING_AIDS, "_initializer")
+_IRRELEVANT = {"seed", "rng_type", "autocast", "lora_rank", "lora_alpha"}
 UNKNOWN = object()  # the result of a refused layer, which fits anywhere so that the walk can go on
 _NO_FIT = object()
+
+
+def is_irrelevant(key: str) -> bool:
+    return key in _IRRELEVANT or key.endswith(_IRRELEVANT_ENDINGS)
 
 
 def policy_name(dtype: object) -> str:
@@ -35,18 +39,21 @@ def policy_name(dtype: object) -> str:
 
 
 @cache
-def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    return list(inspect.signature(function).parameters.values())[1:]
+def _parameters(function: Callable[..., Any]) -> tuple[dict[str, inspect.Parameter], bool]:
+    """The named parameters after the first, and whether the function takes any other keyword too."""
+    every = list(inspect.signature(function).parameters.values())[1:]
+    named = {parameter.name: parameter for parameter in every if parameter.kind is not parameter.VAR_KEYWORD}
+    return named, len(named) < len(every)
 
 
 def bind(function: Callable[..., Any], args: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
     """The keyword arguments for `function`. Its first parameter, the call, is not among them."""
-    parameters = {p.name: p for p in _parameters(function) if p.kind is not p.VAR_KEYWORD}
+    parameters, takes_any = _parameters(function)
     if len(args) > len(parameters):
         raise Refusal(f"is given {len(args)} arguments, and takes {len(parameters)}")
     given = dict(zip(parameters, args, strict=False))
     unknown = [key for key in keywords if key not in parameters or key in given]
-    if unknown and len(parameters) == len(_parameters(function)):
+    if unknown and not takes_any:
         raise Refusal(f"has settings that weightport does not know: {', '.join(map(repr, unknown))}")
     given = keywords | given
     bound = {}

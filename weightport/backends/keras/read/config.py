@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from weightport.backends.keras.read import keras1, tensorflow_ops
-from weightport.backends.keras.read.arguments import IRRELEVANT, policy_name
+from weightport.backends.keras.read.arguments import is_irrelevant, policy_name
 from weightport.backends.keras.read.layers import OPERATIONS
 from weightport.backends.keras.read.network import Layer, Network, Ref, Refusal, Step, chain, leaves
 from weightport.errors import WeightportError
@@ -44,9 +44,9 @@ def _is_layer(data: object) -> bool:
 def settings(config: dict[str, Any]) -> dict[str, Any]:
     """A layer's config as plain values. Of what does not matter to inference, only its presence is kept."""
     return {
-        key: True if IRRELEVANT.fullmatch(key) else _decode(value, None)
+        key: True if is_irrelevant(key) else _decode(value, None)
         for key, value in config.items()
-        if key not in ("name", "trainable") and (value is not None or not IRRELEVANT.fullmatch(key))
+        if key not in ("name", "trainable") and (value is not None or not is_irrelevant(key))
     }
 
 
@@ -70,7 +70,10 @@ def parse(data: dict[str, Any], major: int) -> Layer:
     """The model that a whole config describes."""
     if "class_name" not in data:  # a bare `get_config()`
         data = {"class_name": "Functional" if "input_layers" in data else "Sequential", "config": data}
-    model = _Parser(major).layer(data, 0)
+    parser = _Parser(major)
+    model = parser.layer(data, 0)
+    if major < 3:  # the first releases of Keras 2 were alike
+        keras1.fill_in_ordering([layer for namesakes in parser.unmarked.values() for layer in namesakes])
     if model.body is None:
         raise WeightportError(f"The model is of the class {model.kind!r:.80}, which {_CODE}.")
     return model

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from weightport.backends.keras.read.network import Refusal
+from weightport.backends.keras.read.network import Layer, Refusal
 
 _CLASSES = {
     "Convolution1D": "Conv1D",
@@ -31,6 +31,7 @@ _KEYS = {
 }
 _MERGES = {"sum": "Add", "mul": "Multiply", "ave": "Average", "max": "Maximum", "concat": "Concatenate", "dot": "Dot"}
 _WINDOW = ("nb_row", "nb_col", "kernel_dim1", "kernel_dim2", "kernel_dim3")
+_FORGETFUL = re.compile(r"(ZeroPadding|UpSampling|Cropping|Global\w+Pooling)[23]D")
 _UNUSED = re.compile(r"(\w+_)?init|input_dim|input_length")
 
 
@@ -46,6 +47,14 @@ def upgrade(kind: str, config: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     if kind == "ZeroPadding2D" and isinstance(sides := new.get("padding"), list) and len(sides) == 4:
         new["padding"] = [sides[:2], sides[2:]]
     return _CLASSES.get(kind, kind), new
+
+
+def fill_in_ordering(layers: list[Layer]) -> None:
+    """Some layers left the order of their axes out of their config. It was a global setting, which the others show."""
+    if any(layer.config.get("data_format") == "channels_first" for layer in layers):
+        for layer in layers:
+            if _FORGETFUL.fullmatch(layer.kind):
+                layer.config.setdefault("data_format", "channels_first")
 
 
 def _merge(config: dict[str, Any]) -> tuple[str, dict[str, Any]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from weightport.backends.keras.read import layers, tensorflow_ops
-from weightport.backends.keras.read.arguments import IRRELEVANT, TRAINING_AIDS, UNKNOWN, bind
+from weightport.backends.keras.read.arguments import TRAINING_AIDS, UNKNOWN, bind, is_irrelevant
 from weightport.backends.keras.read.call import Call, Reading, Value
 from weightport.backends.keras.read.network import ALL, Layer, Network, Ref, Refusal, Step, leaves, replace_leaves
 from weightport.errors import ShapeError, UnsupportedError, WeightportError
@@ -161,7 +161,7 @@ def _translate(reading: Reading, layer: Layer, args: list[Any], kwargs: dict[str
     if kind in tensorflow_ops.LAYERS:
         (kind, args, kwargs), is_op, config = tensorflow_ops.as_keras(layer, args, kwargs), True, {}
     reader = layers.reader(kind, is_op)
-    keywords = {key: value for key, value in (config | kwargs).items() if not IRRELEVANT.fullmatch(key)}
+    keywords = {key: value for key, value in (config | kwargs).items() if not is_irrelevant(key)}
     training = keywords.pop("training", None)
     if not isinstance(training, bool) or (reading.major >= 3 and training is layers.RECORD_DEFAULT_MODE.get(reader)):
         training = place.training
@@ -186,7 +186,7 @@ def _translate(reading: Reading, layer: Layer, args: list[Any], kwargs: dict[str
     if reading.calls[layer] and call.slots != layer.slots:
         raise ShapeError("is shared between tensors that need weights of different shapes")
     layer.slots = call.slots
-    if any(TRAINING_AIDS.fullmatch(key) for key in config):
+    if any(key.endswith(TRAINING_AIDS) for key in config):
         call.note("Regularizers and constraints belong to Keras' training loop, and are not carried over")
     if layer.policy not in ("float32", "_infer"):
         call.note(f"The result computes in float32, where the source's dtype policy is {layer.policy}")

@@ -52,7 +52,7 @@ def _kernel(call: Call, shape: Ints, data_format: DataFormat) -> Weight:
     return kernel
 
 
-def _convolve(
+def convolve(
     call: Call,
     x: Value,
     kernel: Weight,
@@ -99,7 +99,7 @@ def convolution(
     x = call.image(x, data_format)
     expect(groups > 0 and _channels(x) % groups == 0, f"{groups} groups do not divide {_channels(x)} channels")
     kernel = _kernel(call, (*per_axis(kernel_size, call.dimensions), _channels(x) // groups, filters), data_format)
-    return activate(call, _convolve(call, x, kernel, use_bias, strides, padding, dilation_rate), activation)
+    return activate(call, convolve(call, x, kernel, use_bias, strides, padding, dilation_rate), activation)
 
 
 @reads("DepthwiseConv1D DepthwiseConv2D")
@@ -118,7 +118,7 @@ def depthwise(
 ) -> Value:
     x = call.image(x, data_format)
     kernel = _kernel(call, (*per_axis(kernel_size, call.dimensions), _channels(x), depth_multiplier), data_format)
-    return activate(call, _convolve(call, x, _as_groups(kernel), use_bias, strides, padding, dilation_rate), activation)
+    return activate(call, convolve(call, x, _as_groups(kernel), use_bias, strides, padding, dilation_rate), activation)
 
 
 @reads("SeparableConv1D SeparableConv2D")
@@ -138,9 +138,9 @@ def separable(
 ) -> Value:
     x = call.image(x, data_format)
     kernel = _kernel(call, (*per_axis(kernel_size, call.dimensions), _channels(x), depth_multiplier), data_format)
-    x = _convolve(call, x, _as_groups(kernel), False, strides, padding, dilation_rate, "depthwise")
+    x = convolve(call, x, _as_groups(kernel), False, strides, padding, dilation_rate, "depthwise")
     kernel = _kernel(call, (*per_axis(1, call.dimensions), _channels(x), filters), data_format)
-    return activate(call, _convolve(call, x, kernel, use_bias, part="pointwise"), activation)
+    return activate(call, convolve(call, x, kernel, use_bias, part="pointwise"), activation)
 
 
 @reads("Conv#DTranspose")
@@ -188,7 +188,7 @@ def _given(call: Call, x: Value, kernel: Operand, as_groups: bool, data_format: 
     expect(len(kernel.shape) > 2 and 0 not in kernel.shape, f"bad kernel {list(kernel.shape)}")
     weight = kernel.tensor.weights["value"] if isinstance(kernel, Value) else Weight.of(kernel)
     x = call.image(x, data_format, len(weight.shape) - 2)
-    y = _convolve(call, x, _as_groups(weight) if as_groups else weight, False, *settings)
+    y = convolve(call, x, _as_groups(weight) if as_groups else weight, False, *settings)
     y.tensor.trainable = isinstance(kernel, Value) and kernel.tensor.trainable
     if isinstance(kernel, Value):
         y.tensor.tie = (kernel.tensor.tie, as_groups)

@@ -7,13 +7,14 @@ import numpy as np
 
 from weightport.backends.keras.read.call import Call, Value, per_axis, reads
 from weightport.backends.keras.read.layers.arithmetic import combine
-from weightport.backends.keras.read.layers.convolution import Size, convolution_op
+from weightport.backends.keras.read.layers.convolution import Size, convolve
 from weightport.backends.keras.read.layers.indexing import cut, tile
 from weightport.backends.keras.read.layers.pooling import deviation, reduce
 from weightport.backends.keras.read.layers.shaping import pad
 from weightport.ir import ops
 from weightport.ir.shapes import expect, known
-from weightport.limits import check_limit
+from weightport.ir.weights import Weight
+from weightport.limits import MAX_NODES, check_limit
 
 ChannelsLast = Literal["channels_last", None]
 _LUMA = np.array([0.2989, 0.5870, 0.1140])
@@ -33,9 +34,12 @@ def patches(
     """A convolution whose kernel copies each value of the window."""
     window = (*per_axis(size, 2), *known(x.shape[-1:]))
     expect(min(window) > 0, "sizes have to be positive")
-    check_limit("The number of values in a patch", math.prod(window), _LARGEST_PATCH)
-    kernel = np.eye(math.prod(window), dtype=np.float32).reshape(*window, -1)
-    return convolution_op(call, x, kernel, size if strides is None else strides, padding, None, dilation_rate)
+    count = math.prod(window)
+    check_limit("The number of values in a patch", count, _LARGEST_PATCH)
+    kernel = Weight((*window, count), lambda: np.eye(count, dtype=np.float32).reshape(*window, count))
+    y = convolve(call, call.image(x, None, 2), kernel, False, strides or size, padding, dilation_rate)
+    y.tensor.trainable = False
+    return y
 
 
 @reads(operations="LocalResponseNormalization")
@@ -46,7 +50,7 @@ def local_response(
     expect(x.rank == 4 and depth_radius >= 0, "takes images and a radius that is not negative")
     (channels,) = known(x.shape[3:])
     radius = min(depth_radius, channels - 1)
-    check_limit("The radius of a normalisation", radius, _LARGEST_PATCH)
+    check_limit("The number of layers", 2 * radius, MAX_NODES)
     squares = pad(call, call.each(ops.Activation("square"), x), 0.0, (0, 0, 0, (radius, radius)))
     shifted = [cut(call, squares, {3: slice(i, i + channels)}) for i in range(2 * radius + 1)]
     total = call.each(ops.Rescale((alpha,), (bias,)), combine(call, "add", *shifted) if radius else shifted[0])
