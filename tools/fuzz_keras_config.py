@@ -28,10 +28,10 @@ def configs() -> list[Any]:
 
     from tests.backends.keras.read import customary, handmade, test_keras2, test_layers
     from tests.backends.keras.read.parity import functional
-    from weightport.backends.keras.read.arguments import IRRELEVANT
+    from weightport.backends.keras.read.arguments import is_irrelevant
 
     def relevant(data: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in data.items() if not IRRELEVANT.fullmatch(key) and key != "registered_name"}
+        return {key: value for key, value in data.items() if not is_irrelevant(key) and key != "registered_name"}
 
     nets = [functional(keras, *row) for row in test_layers.ROWS.values()]
     nets += [

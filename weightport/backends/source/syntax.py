@@ -129,7 +129,7 @@ def substitute(expression: Expression, leaf: Callable[[Literal | Var], Expressio
     """Replace every literal and variable, from left to right."""
     if isinstance(expression, str):
         return expression
-    if isinstance(expression, Literal | Var):
+    if isinstance(expression, (Literal, Var)):
         return leaf(expression)
     if isinstance(expression, Keyword):
         return Keyword(expression.name, substitute(expression.value, leaf))

@@ -45,6 +45,8 @@ def _class(definition: Definition) -> str:
 
 def _on_self(definition: Definition) -> tuple[Routine, list[str]]:
     kept: dict[str, None] = {}
+    if not definition.parameters:
+        return definition.routine, []
 
     def stored(item: Literal | Var, _: str) -> Expression:
         if not isinstance(item, Literal) or item.value is not PARAMETER:
