@@ -2,9 +2,9 @@
 
     python -m tools.keras_sweep [NAME ...] [--results FILE] [--seconds N]
 
-Weights are seeded and calibrated. Each model is saved as `.keras`, read from that file, written out and loaded as a user
-would, and has to give the same graph when it is read live. Logits are compared. Results are appended to FILE as they
-come, and a second run takes up what is missing there.
+Weights are seeded and calibrated. Each model is saved as `.keras`, read from that file, written out and loaded as a
+user would, and has to give the same graph when it is read live. Logits are compared. Results are appended to FILE as
+they come, and a second run takes up what is missing there.
 """
 
 import argparse
