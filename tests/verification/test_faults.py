@@ -14,6 +14,7 @@ from tests.calibration import calibrate_keras, calibrate_torch
 from weightport.backends import emitter
 from weightport.sources import load_source
 from weightport.verification import Verifier, verify_live
+from weightport.verification.sides import located
 
 torch = pytest.importorskip("torch")
 keras = pytest.importorskip("keras")
@@ -249,6 +250,21 @@ def test_a_fault_deep_in_a_network_is_caught_at_its_layer(deep, layer, tmp_path)
 
 def test_the_deep_network_passes_without_a_fault(deep, tmp_path):
     assert verified(*deep, tmp_path).passed is True
+
+
+INCEPTION_FAULTS = {
+    "Mixed_5c.branch5x5_2.conv": lambda model, layer: with_kernel(model, layer, one_weight_off),
+    "Mixed_6c.branch7x7_2.bn": lambda model, layer: with_op(model, layer, epsilon=1e-5),
+    "Mixed_6d.branch1x1.conv": lambda model, layer: with_swapped_kernels(model, layer, "Mixed_6d.branch_pool.conv"),
+    "Mixed_7c.branch3x3dbl_2.conv": lambda model, layer: with_kernel(model, layer, one_weight_off),
+}
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("layer", INCEPTION_FAULTS)
+def test_a_fault_in_the_published_inception_v3_is_caught_at_its_layer(layer, tmp_path):
+    model = located(load_source("inception_v3", "torch"), "keras")
+    assert_caught(verified(INCEPTION_FAULTS[layer](model, layer), "keras", tmp_path), layer)
 
 
 @pytest.mark.parametrize(("value", "layer"), [(np.nan, "x"), (np.inf, "neck")])

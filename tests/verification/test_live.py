@@ -110,6 +110,13 @@ def test_float64_tells_rounding_from_a_fault():
     assert (report.passed, report.cause, report.divergence.layer.source) == (False, "fault", "'narrow'")
 
 
+def test_rounding_that_float64_cannot_remove_is_neither_passed_nor_called_a_fault():
+    torch.manual_seed(0)
+    ill = IllConditioned()
+    report = to_keras(nn.Sequential(ill.wide, nn.Upsample(17, mode="bilinear"), ill.narrow))
+    assert (report.passed, report.cause) == (False, "undecided") and "resizes in float32" in report.explanation
+
+
 class Autocast(nn.Module):
     def __init__(self, module):
         super().__init__()

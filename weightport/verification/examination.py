@@ -169,12 +169,18 @@ class _Examination:
         for reason in dict.fromkeys(self.pair.rounded.values()):
             self.notes.append(f"In float64 the limit stays {FLOAT32_LIMIT:.0e} where {reason}.")
         float64 = merge(self.graph, (trial.comparison for trial in exact))
-        if not float64.agrees:
-            where = "" if float32.error > FLOAT32_LIMIT else " in the outputs, but a closer look shows a difference"
-            report = self._failed(
-                "fault", f"{self._measured}{where}. It stays in float64: a fault, not rounding.", float64
-            )
-        elif not all(is_rounding(self.graph, *trials) for trials in zip(doubtful, exact, strict=True)):
+        rounding = all(is_rounding(self.graph, *trials) for trials in zip(doubtful, exact, strict=True))
+        if divergence := first_divergence(self.graph, float64):
+            inexact, text = self.pair.rounded.get(divergence.layer.node), "It stays in float64: a fault, not rounding."
+            if float32.error <= FLOAT32_LIMIT:
+                text = f"{self._measured} in the outputs, but a closer look shows a difference. {text}"
+                report = self._failed("fault", text, float64)
+            elif inexact and rounding:
+                text = f"{self._measured}. It may be rounding, but float64 cannot tell, as {inexact}."
+                report = self._failed("undecided", text, float64)
+            else:
+                report = self._failed("fault", f"{self._measured}. {text}", float64)
+        elif not rounding:
             text = (
                 f"{self._measured}. The models agree in float64, but in float32 the converted one is far less exact "
                 "than the source. Does it use autocast or TF32?"
