@@ -165,6 +165,12 @@ def test_ten_thousand_layers_convert_both_ways(tmp_path):
         compile((tmp_path / to / "model.py").read_text(), "model.py", "exec")
 
 
+def test_a_model_deeper_than_pythons_recursion_limit_verifies(tmp_path):
+    model = weighted(network(input([4]) | linear(4) | sequence(*[activation("relu")] * 1100)))
+    source = weightport.convert(model, "keras", tmp_path / "keras", verify=False).folder / "model.keras"
+    assert weightport.convert(source, "torch", tmp_path / "torch").report.passed
+
+
 def test_the_work_grows_linearly_with_depth(tmp_path):
     def calls(layers):
         with cProfile.Profile() as profile:

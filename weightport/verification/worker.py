@@ -12,6 +12,7 @@ import threading
 from typing import IO, Any
 
 from weightport.backends.runner import DeviceError
+from weightport.limits import MAX_NODES
 from weightport.verification.hosts import Local, ModelFailure
 
 
@@ -52,6 +53,8 @@ def main(framework: str) -> None:
     threading.Thread(target=_listen, args=(pipe, requests), daemon=True).start()
 
     _import(framework)
+    if framework != "torch":  # Keras walks a graph with a Python frame for each layer
+        sys.setrecursionlimit(sys.getrecursionlimit() + MAX_NODES)
     host = Local()
     while True:
         method, arguments = pickle.loads(requests.get())
