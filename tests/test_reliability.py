@@ -166,7 +166,7 @@ def test_ten_thousand_layers_convert_both_ways(tmp_path):
 
 
 def test_a_model_deeper_than_pythons_recursion_limit_verifies(tmp_path):
-    model = weighted(network(input([4]) | linear(4) | sequence(*[activation("relu")] * 1100)))
+    model = weighted(network(input([4]) | linear(4) | sequence(*[activation("relu")] * 1100, name="deep")))
     source = weightport.convert(model, "keras", tmp_path / "keras", verify=False).folder / "model.keras"
     assert weightport.convert(source, "torch", tmp_path / "torch").report.passed
 

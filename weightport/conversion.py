@@ -87,7 +87,7 @@ def convert(
         model = load_source(source, framework, weights, settings, shapes_of(input_shape))
         hashes = start_hashing(model.source)
         place = _place(f"{_default_name(model)}-{to}" if out is None else out)
-        needed = [*files_of(model.source), *filter(None, [into and file_of(into)])]
+        needed = [*files_of(model.source), *filter(None, [file_of(into or "")])]
         folder = stack.enter_context(staged(place, force, needed))
         written, emitted = _emit(model, to, into, optimize)
 

@@ -122,7 +122,7 @@ def written_files(folder: Path) -> tuple[str, ...]:
     weights = _read(folder, lambda content: _document(content).get("weights_file"))
     if weights not in get_args(WeightsFile):
         raise WeightportError(f"{folder / NAME} names no weights file.")
-    return _files(weights)
+    return _files(str(weights))
 
 
 def _files(weights: str) -> tuple[str, ...]:

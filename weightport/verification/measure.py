@@ -13,7 +13,7 @@ _HUGE = 1e38
 
 
 def _size(array: Array) -> float:
-    return float(np.maximum(array.max(initial=0), -array.min(initial=0)))
+    return abs(float(np.maximum(array.max(initial=0), -array.min(initial=0))))  # never -0.0
 
 
 def without_masks(a: Array, b: Array) -> tuple[Array, Array]:
