@@ -29,6 +29,12 @@ def test_keras_on_another_backend(backend, tmp_path, monkeypatch):
     assert report.source.engine.backend.startswith(backend)
 
 
+def test_a_backend_that_cannot_verify_is_bad_usage_and_no_verdict(tmp_path, monkeypatch, tiny_files, cli):
+    monkeypatch.setenv("KERAS_BACKEND", "numpy")
+    done = cli("convert", tiny_files["keras"], "--to", "torch", "-o", tmp_path / "out")
+    assert done.exit_code == 2 and "Set KERAS_BACKEND" in done.stderr
+
+
 def test_a_keras_2_file_is_opened_by_keras_2_whatever_its_suffix(tmp_path):
     keras_net(pytest.importorskip("tf_keras")).save(tmp_path / "net.h5")
     source = (tmp_path / "net.h5").rename(tmp_path / "réseau 1.KERAS")

@@ -53,6 +53,7 @@ class Result:
     engine: Engine
     notes: tuple[str, ...]
     types: set[str]
+    integer_inputs: tuple[int, ...] = ()  # the positions of those that the model casts to integers
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,6 @@ class Step:
 
 class Runner(Protocol):
     """Runs one model, and leaves it as it was found."""
-
-    def integer_inputs(self) -> list[int]:
-        """The positions of the inputs that the model casts to integers."""
 
     def run(self, inputs: Sequence[Array], precision: Precision, taps: Collection[Tap]) -> Result:
         """Infer."""

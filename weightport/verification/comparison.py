@@ -90,21 +90,9 @@ class Pair:
             raise failures[0]
         return answers[0], answers[1]
 
-    @cached_property
-    def integer_inputs(self) -> list[int]:
-        positions: list[int] = self.ask("integer_inputs", lambda side: ())[0]
-        return positions
-
-    def arrays(self, batch: Batch) -> list[Array]:
-        """Numbers that every precision and both models take alike."""
-        arrays = [array.astype(np.float32) for array in batch.arrays]
-        for position in self.integer_inputs:
-            if ((x := arrays[position]) % 1).any():
-                arrays[position] = np.rint((x - x.min()) / (np.ptp(x) or 1) * 127)
-        return arrays
-
     def run(self, batch: Batch, precision: Precision, layers: bool) -> Trial:
-        arrays = self.arrays(batch)
+        # Both precisions get the same numbers, so that they differ in nothing but rounding.
+        arrays = [array.astype(np.float32) for array in batch.arrays]
         shared = self.source.watches.keys() & self.converted.watches.keys() if layers else set()
 
         def arguments(side: Side) -> tuple[Any, ...]:
@@ -117,6 +105,8 @@ class Pair:
             if failure.side is self.converted and shared:
                 raise SideFailure(failure.side, str(failure), self._layers(precision)) from None
             raise
+        if fractional := [position for position in results[0].integer_inputs if (arrays[position] % 1).any()]:
+            return self.run(batch.in_integers(fractional), precision, layers)
         for side, result in zip(self.sides, results, strict=True):
             if len(result.outputs) != len(self.graph.outputs):
                 raise SideFailure(side, f"it gives {len(result.outputs)} outputs, not {len(self.graph.outputs)}")

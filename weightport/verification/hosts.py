@@ -17,6 +17,7 @@ from weightport.errors import WeightportError
 from weightport.ir.model import Framework
 
 Opener = Callable[[], Runner]
+KERAS_BACKENDS = ("tensorflow", "jax", "torch")
 
 
 class ModelFailure(Exception):
@@ -63,7 +64,7 @@ def keras_backend() -> str:
     with suppress(OSError, ValueError, KeyError, TypeError):
         settings = Path(os.environ.get("KERAS_HOME", "~/.keras")).expanduser() / "keras.json"
         configured = str(json.loads(settings.read_bytes())["backend"])
-    return next(filter(importlib.util.find_spec, (configured, "tensorflow", "jax", "torch")), configured)
+    return next(filter(importlib.util.find_spec, (configured, *KERAS_BACKENDS)), configured)
 
 
 def _environment(device: Device) -> dict[str, str]:
@@ -71,6 +72,7 @@ def _environment(device: Device) -> dict[str, str]:
         "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
         "KERAS_BACKEND": keras_backend(),
         "KERAS_TORCH_DEVICE": device,
+        "OMP_WAIT_POLICY": "passive",  # PyTorch's idle threads would spin on the core that the other worker needs
     }
     if device == "cpu":
         return environment | {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}

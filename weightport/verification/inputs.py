@@ -39,6 +39,15 @@ class Batch:
     def __str__(self) -> str:
         return f"{self.description}, {' and '.join('×'.join(map(str, array.shape)) for array in self.arrays)}"
 
+    def in_integers(self, positions: Sequence[int]) -> "Batch":
+        arrays = (np.rint(255 * _in_unit_range(x)) if i in positions else x for i, x in enumerate(self.arrays))
+        return replace(self, arrays=tuple(arrays))
+
+
+def _in_unit_range(x: Array) -> Array:
+    scaled: Array = (x - x.min()) / (np.ptp(x) or 1)
+    return scaled
+
 
 def _fits(graph: Graph, sizes: Sequence[Ints]) -> bool:
     shapes: dict[str, Shape] = {name: (None, *size) for name, size in zip(graph.inputs, sizes, strict=True)}
@@ -90,7 +99,7 @@ class Inputs:
 
     def rescaled(self) -> Iterator[Batch]:
         """For a model whose outputs ignore the first batch, or are not finite for it."""
-        arrays = [(x - x.min()) / (np.ptp(x) or 1) for x in self.first().arrays]
+        arrays = list(map(_in_unit_range, self.first().arrays))
         for low, high in ((0, 255), (0.01, 1), (-10, 10), (-0.01, 0.01)):
             yield Batch(f"the same in {low}..{high}", tuple(x * (high - low) + low for x in arrays))
 

@@ -104,7 +104,7 @@ class Party:
     @property
     def ran_on(self) -> str:
         if not (engine := self.engine):
-            return "did not run"
+            return "no result"
         return f"{engine.framework} {engine.version}{f' on {engine.backend}' * bool(engine.backend)}, {engine.device}"
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from weightport.backends.runner import Step
 from weightport.ir.shapes import invert
 from weightport.ir.weights import Array, Weight
-from weightport.verification.comparison import Pair
+from weightport.verification.comparison import Pair, Trial
 from weightport.verification.inputs import Batch
 from weightport.verification.measure import measure
 from weightport.verification.report import Difference, Training
@@ -22,17 +22,16 @@ LEARNING_RATE = 0.01
 _FLOOR = 1e-6
 
 
-def _steps(pair: Pair, batch: Batch) -> tuple[Step, Step]:
-    outputs = pair.run(batch, "float32", layers=False).results[0].outputs
+def _steps(pair: Pair, trial: Trial) -> tuple[Step, Step]:
     rng = np.random.default_rng(3)
-    shaped = zip(outputs, pair.source.outputs, strict=True)
+    shaped = zip(trial.results[0].outputs, pair.source.outputs, strict=True)
     cotangents = [rng.standard_normal(output.transpose(invert(layout)).shape) for output, layout in shaped]
 
     def arguments(side: Side) -> tuple[Any, ...]:
         def laid_out(arrays: Sequence[Array], layouts: Sequence[Any]) -> list[Array]:
             return [array.transpose(layout) for array, layout in zip(arrays, layouts, strict=True)]
 
-        return laid_out(pair.arrays(batch), side.inputs), laid_out(cotangents, side.outputs)
+        return laid_out(trial.batch.arrays, side.inputs), laid_out(cotangents, side.outputs)
 
     return pair.ask("step", arguments)
 
@@ -43,14 +42,15 @@ def _after(step: Step, name: str) -> Array:
 
 def compare_training(pair: Pair, batch: Batch, weights: Mapping[str, Weight]) -> Training:
     """`weights` are the converted model's, each with its origin in the source and the steps that lead from there."""
-    source, converted = _steps(pair, batch)
+    trial = pair.run(batch, "float32", layers=False)
+    source, converted = _steps(pair, trial)
     limit = max(pair.limit(name, "float64") for name in pair.graph.outputs)
     floor = _FLOOR * max((float(np.abs(gradient).max()) for gradient in source.gradients.values()), default=0.0)
     inputs = []
     for index, name in enumerate(pair.graph.inputs):
         found = zip((source, converted), pair.sides, strict=True)
         a, b = (step.input_gradients[index].transpose(invert(side.inputs[index])) for step, side in found)
-        if index not in pair.integer_inputs:
+        if index not in trial.results[0].integer_inputs:
             inputs.append(measure((name, f"the input {name!r}", f"the input {name!r}"), a, b, limit))
 
     gradients, updated = [], []

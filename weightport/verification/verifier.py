@@ -19,7 +19,7 @@ from weightport.sources.callables import framework_of
 from weightport.verification import opening
 from weightport.verification.comparison import Pair
 from weightport.verification.examination import Plan, examine
-from weightport.verification.hosts import Host, Local, Opener, Worker, keras_backend
+from weightport.verification.hosts import KERAS_BACKENDS, Host, Local, Opener, Worker, keras_backend
 from weightport.verification.inputs import Inputs
 from weightport.verification.report import Report
 from weightport.verification.sides import Side, is_spec, located, origins, to_ir, twin_framework, watches
@@ -94,6 +94,10 @@ class Verifier:
             return examine(pair, Inputs(graph, model.preprocessing, _stated_sizes(model)), plan)
 
     def _start(self, framework: Framework, device: Device | None) -> Host:
+        if framework == "keras" and keras_backend() not in KERAS_BACKENDS:
+            raise WeightportError(
+                f"Keras' backend is {keras_backend()!r}. Set KERAS_BACKEND to one of {', '.join(KERAS_BACKENDS)}."
+            )
         for package in ("keras", keras_backend()) if framework == "keras" else ("torch",):
             require(package, "Verification", _SKIP)
         if device is None:

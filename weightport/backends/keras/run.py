@@ -41,10 +41,6 @@ class KerasRunner(Recorder):
         self.policies = {layer.dtype_policy.name for layer in self.layers if "float" in layer.dtype_policy.name}
         self.notes = tuple(notes)
 
-    def integer_inputs(self) -> list[int]:
-        inputs = getattr(self.model, "inputs", None) or ()
-        return [position for position, x in enumerate(inputs) if "int" in str(x.dtype)]
-
     def run(self, inputs: Sequence[Array], precision: Precision, taps: Collection[Tap]) -> Result:
         self.forget()
         with ExitStack() as restore:
@@ -60,8 +56,9 @@ class KerasRunner(Recorder):
                     self._watch(tap, self.paths[tap.layer], restore)
             tensors = self._call([self.engine.tensor(x.astype(precision, order="C")) for x in inputs], training=False)
             outputs = [self.engine.array(tensor) for tensor in tensors]
-        engine = self.engine.describe(tensors[0])
-        return Result(outputs, [self.logits(output) for output in outputs], engine, self.notes, self.policies)
+        whole = tuple(i for i, x in enumerate(getattr(self.model, "inputs", None) or ()) if "int" in str(x.dtype))
+        logits = [self.logits(output) for output in outputs]
+        return Result(outputs, logits, self.engine.describe(tensors[0]), self.notes, self.policies, whole)
 
     def step(self, inputs: Sequence[Array], cotangents: Sequence[Array]) -> Step:
         engine, variables = self.engine, self.model.weights

@@ -81,9 +81,6 @@ class TorchRunner(Recorder):
         self.device = own if device in (None, own.type) else torch.device(device)
         self.types = {str(t.dtype).removeprefix("torch.") for t in self.state.values() if t.is_floating_point()}
 
-    def integer_inputs(self) -> list[int]:
-        return []
-
     def run(self, inputs: Sequence[Array], precision: Precision, taps: Collection[Tap]) -> Result:
         state = self._cast(precision, copy=False)
         with self._mode(precision, training=False) as restore, torch.no_grad():
