@@ -95,7 +95,7 @@ def test_inception_v3_to_keras_and_back(tmp_path, record_property):
     reference.load_state_dict(state_dict("timm/inception_v3.tv_in1k"))
     x = batch(models.Inception_V3_Weights.DEFAULT.transforms())
 
-    done = weightport.convert("inception_v3", "keras", tmp_path / "keras", framework="torch")
+    done = weightport.convert("inception_v3", "keras", tmp_path / "there", framework="torch")
     assert done.report.passed
     made = runpy.run_path(str(done.folder / "model.py"))
     made["load"] = lambda: keras.saving.load_model(done.folder / "model.keras", safe_mode=True)
