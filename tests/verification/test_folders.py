@@ -146,6 +146,17 @@ def test_an_optimised_folder(saved, tmp_path):
         here(folder, gradients=True)
 
 
+def test_rounding_that_float64_cannot_remove_is_neither_passed_nor_called_a_fault(tmp_path):
+    """The difference of two large sums that are almost equal, by a kernel that is folded into float32."""
+    L, kernel = keras.layers, np.random.default_rng(0).normal(size=(3, 3, 32, 4))
+    large = L.Conv2D(32, 3, activation="relu", bias_initializer=keras.initializers.Constant(3000))
+    net = keras.Sequential([keras.Input((8, 8, 3)), large, L.Conv2D(4, 3, use_bias=False), L.BatchNormalization()])
+    net.layers[1].set_weights([kernel - kernel.mean((0, 1, 2))])
+    net.save(tmp_path / "net.keras")
+    report = here(weightport.convert(tmp_path / "net.keras", "torch", tmp_path / "out", optimize=True, verify=False))
+    assert (report.passed, report.cause) == (False, "undecided") and "folded" in report.explanation
+
+
 def test_a_folder_for_an_existing_class_with_a_softmax_on_one_side(tmp_path):
     layers = [keras.Input((6, 6, 3)), keras.layers.Conv2D(4, 3), keras.layers.Flatten()]
     keras.Sequential([*layers, keras.layers.Dense(5, activation="softmax")]).save(tmp_path / "net.keras")

@@ -110,13 +110,6 @@ def test_float64_tells_rounding_from_a_fault():
     assert (report.passed, report.cause, report.divergence.layer.source) == (False, "fault", "'narrow'")
 
 
-def test_rounding_that_float64_cannot_remove_is_neither_passed_nor_called_a_fault():
-    torch.manual_seed(0)
-    ill = IllConditioned()
-    report = to_keras(nn.Sequential(ill.wide, nn.Upsample(17, mode="bilinear"), ill.narrow))
-    assert (report.passed, report.cause) == (False, "undecided") and "resizes in float32" in report.explanation
-
-
 class Autocast(nn.Module):
     def __init__(self, module):
         super().__init__()
@@ -171,7 +164,7 @@ def test_float64_shows_a_difference_that_rounding_hides():
 def test_keras_resize_keeps_the_float32_limit_and_says_so():
     module = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Upsample(17, mode="bilinear"), nn.Conv2d(4, 2, 3))
     report = to_keras(calibrate_torch(module, SHAPE), float64=True)
-    assert report and "resizes in float32" in report.notes[0]
+    assert report and "resize has float32" in report.notes[0]
     assert [layer.limit for layer in report.float64.layers] == [1e-6, 1e-4, 1e-4]
 
 
@@ -253,3 +246,16 @@ def test_own_inputs_are_in_the_sources_layout():
 
 def test_one_sample_is_enough():
     assert to_keras(torch_net(), inputs=torch.randn(1, *SHAPE)).passed is True
+
+
+@pytest.mark.parametrize("source", ["keras", "torch"])
+def test_rescaling_and_doubling_leave_no_rounding_to_tip_a_relu_in_training(source):
+    if source == "keras":
+        layers = [L.Rescaling(1 / 127.5, -1), L.Conv2D(4, 3), L.UpSampling2D(interpolation="bilinear"), L.ReLU()]
+        report = to_torch(keras.Sequential([keras.Input((6, 6, 3)), *layers]), gradients=True)
+    else:
+        settings = {"transform_input": True, "input_size": 32, "classes": 4, "aux": False}
+        model = weightport.load("googlenet", weights="random", settings=settings)
+        report = weightport.verify(model, model.to_keras(), float64=True)
+    differences = report.training.differences if report.training else report.float64.differences
+    assert report and max(found.error for found in differences) < 1e-12

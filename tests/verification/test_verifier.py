@@ -56,11 +56,13 @@ def test_a_module_that_a_file_names_is_not_imported_by_the_reference_either(pack
 
     keras = pytest.importorskip(package)
     keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)]).save(tmp_path / "good.keras")
-    (tmp_path / "named_in_a_file.py").write_text("class GlorotUniform: pass\n")
+    (tmp_path / "named_in_a_file.py").write_text("class Mine: pass\n")
     monkeypatch.syspath_prepend(tmp_path)
     with zipfile.ZipFile(tmp_path / "good.keras") as good, zipfile.ZipFile(tmp_path / "bad.keras", "w") as bad:
         config = json.loads(good.read("config.json"))
-        config["config"]["layers"][1]["config"]["kernel_initializer"]["module"] = "named_in_a_file"
+        layer = config["config"]["layers"][1]["config"]
+        named = layer["kernel_initializer"] if package == "keras" else config  # Keras 2 looks initialisers up by name
+        named.update(module="named_in_a_file", class_name="Mine", registered_name="Mine")
         for name in good.namelist():
             bad.writestr(name, json.dumps(config) if name == "config.json" else good.read(name))
     with pytest.raises(Exception, match="named_in_a_file"):
@@ -69,7 +71,9 @@ def test_a_module_that_a_file_names_is_not_imported_by_the_reference_either(pack
 
 
 def test_a_spec_is_compared_with_its_stock_class(tmp_path):
-    folder = unverified("squeezenet1_1", "keras", tmp_path, weights="random", settings={"size": 64, "classes": 10})
+    folder = unverified(
+        "squeezenet1_1", "keras", tmp_path, weights="random", settings={"input_size": 64, "classes": 10}
+    )
     report = verify_folder(folder, device=None)
     assert report and report.source.origin == "torchvision.models:squeezenet1_1" and len(report.float32.layers) > 26
     assert "renames entries" in report.source.notes[0]

@@ -111,6 +111,11 @@ class Recorder:
         return self._seen[tap][1][call]
 
 
+def as_written(constant: Any) -> Array:
+    """The shortest decimal of a rescaling's constant, in float64. Both frameworks hold those as float32."""
+    return np.asarray(constant, np.float32).astype(str).astype(np.float64)
+
+
 # What follows serves PyTorch itself, and Keras on its PyTorch backend.
 
 

@@ -71,7 +71,7 @@ class Pair:
             if reason := next((reasons[name] for name in node.inputs if name in reasons), None):
                 reasons[node.name] = reason
             elif has_keras and isinstance(node.op, ops.Resize) and node.op.method == "linear":
-                reasons[node.name] = f"Keras resizes in float32, from {node.name!r} on"
+                reasons[node.name] = f"Keras' resize has float32 weights, from {node.name!r} on"
         return reasons
 
     def limit(self, node: str, precision: Precision) -> float:

@@ -220,7 +220,7 @@ class _Examination:
     def _with_training(self, report: Report, weights: Mapping[str, Weight]) -> Report:
         progress.step("Comparing gradients")
         try:
-            training = compare_training(self.pair, self.inputs.noise(), weights)
+            training = compare_training(self.pair, self.inputs, weights)
         except SideFailure as failure:
             text = f"{failure.side.origin} cannot be differentiated in float64: {_brief(failure)}"
             if failure.side is self.pair.source:
@@ -230,6 +230,8 @@ class _Examination:
             # A weight that is missing or frozen explains the others.
             worst = max(wrong, key=lambda found: found.error)
             text = f"the outputs agree, but training does not. Furthest apart is {worst.names}: {worst.finding}."
+            if not training.exact and not worst.remark:
+                text += " Float32 constants keep the models slightly apart, which may tip a ReLU in a large network."
             report = replace(report, passed=False, cause="gradients", explanation=text)
         return replace(report, training=training)
 

@@ -91,9 +91,9 @@ class Inputs:
         grown = ([tuple(fixed or n + step for n, fixed in pair) for pair in pairs] for step in _GROWTH)
         return self._batch(next((other for other in grown if _fits(self.graph, other)), sizes), 3, seed=1)
 
-    def noise(self) -> Batch:
+    def noise(self, seed: int) -> Batch:
         """For gradients: a photograph's flat areas tie in a max pool, and frameworks break ties differently."""
-        rng = np.random.default_rng(2)
+        rng = np.random.default_rng(seed)
         arrays = [rng.uniform(0.3, 1, (3, *[1] * len(size))) * rng.standard_normal((3, *size)) for size in self.sizes()]
         return Batch("noise", tuple(arrays))
 

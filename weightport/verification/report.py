@@ -73,11 +73,15 @@ class Divergence:
 
 @dataclass(frozen=True)
 class Training:
-    """Gradients for the inputs and the trained weights, and every weight after one step of SGD, all in float64."""
+    """Gradients for the inputs and the trained weights, and every weight after one step of SGD, all in float64.
+
+    `exact` says that no float32 rounding was left in the outputs.
+    """
 
     inputs: tuple[Difference, ...]
     gradients: tuple[Difference, ...]
     updated: tuple[Difference, ...]
+    exact: bool
 
     @property
     def differences(self) -> tuple[Difference, ...]:

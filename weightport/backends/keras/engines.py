@@ -17,6 +17,7 @@ from weightport.backends.runner import (
     DeviceError,
     Engine,
     Precision,
+    as_written,
     torch_device_of,
     torch_gradients,
     torch_without_tf32,
@@ -76,8 +77,12 @@ class _Keras:
     def inference(self) -> AbstractContextManager[Any]:
         return self.without_tf32()
 
-    def adapt(self, layers: Sequence[Any], restore: ExitStack) -> None:
-        """Help layers that would not run as they are."""
+    def adapt(self, layers: Sequence[Any], precision: Precision, restore: ExitStack) -> None:
+        """Help layers that would not run as they are, or not in full float64."""
+        for layer in layers:
+            if precision == "float64" and type(layer).__name__ == "Rescaling":
+                for name in ("scale", "offset"):
+                    override(layer, name, as_written(getattr(layer, name)), restore)
 
     def tensor(self, array: Array) -> Any:
         return self.keras.ops.convert_to_tensor(array, str(array.dtype))
@@ -129,11 +134,26 @@ class _Keras:
 class _OnTensorFlow(_Keras):
     backend = "tensorflow"
 
-    def adapt(self, layers: Sequence[Any], restore: ExitStack) -> None:
+    def adapt(self, layers: Sequence[Any], precision: Precision, restore: ExitStack) -> None:
+        super().adapt(layers, precision, restore)
+        if precision != "float64":
+            return
+        override(self.library.image, "resize", partial(self._resize, self.library.image.resize), restore)
         kernels = importlib.import_module("tensorflow.python.ops.gen_nn_ops")
         for kind in ("max", "avg"):
             pools = getattr(kernels, f"{kind}_pool3d"), getattr(self.library.nn, f"{kind}_pool2d")
             override(kernels, f"{kind}_pool3d", partial(self._pool3d, *pools), restore)
+
+    def _resize(self, resize: Any, images: Any, size: Any, method: str = "bilinear", **options: Any) -> Any:
+        """TensorFlow interpolates in float32. Take its weights from an identity matrix, and apply them in float64."""
+        tf = self.library
+        if method != "bilinear" or images.dtype != "float64" or any(options.values()):
+            return resize(images, size, method, **options)
+        rows, columns = (
+            tf.cast(resize(tf.eye(old)[..., None], (int(new), old))[..., 0], "float64")
+            for old, new in zip(images.shape[-3:-1], size, strict=True)
+        )
+        return tf.einsum("Ww,...Hwc->...HWc", columns, tf.einsum("Hh,...hwc->...Hwc", rows, images))
 
     def _pool3d(self, whole: Any, flat: Any, x: Any, **options: Any) -> Any:
         """TensorFlow cannot pool volumes in float64, but pooling each slice and then across them is the same."""
@@ -228,8 +248,8 @@ class _OnTorch(_Keras):
 class _Keras2(_OnTensorFlow):
     package = "tf_keras"
 
-    def adapt(self, layers: Sequence[Any], restore: ExitStack) -> None:
-        super().adapt(layers, restore)
+    def adapt(self, layers: Sequence[Any], precision: Precision, restore: ExitStack) -> None:
+        super().adapt(layers, precision, restore)
         for layer in layers:
             # On a CPU, TensorFlow has these kernels only through XLA.
             if getattr(layer, "data_format", None) == "channels_first" and hasattr(layer, "strides"):

@@ -48,7 +48,7 @@ class KerasRunner(Recorder):
             if self.policies != {precision}:
                 weights = restore.enter_context(self.engine.retyped(self.model, self.layers, precision))
                 restore.enter_context(self.engine.using(self.model, weights))
-            self.engine.adapt(self.layers, restore)
+            self.engine.adapt(self.layers, precision, restore)
             for part in self.parts:
                 self._watch_squash(part, restore)
             for tap in taps:
@@ -65,7 +65,7 @@ class KerasRunner(Recorder):
         trainable = {id(variable) for variable in self.model.trainable_weights}
         with ExitStack() as restore:
             weights = restore.enter_context(engine.retyped(self.model, self.layers, "float64"))
-            engine.adapt(self.layers, restore)
+            engine.adapt(self.layers, "float64", restore)
             trained = [i for i, variable in enumerate(variables) if id(variable) in trainable]
             for layer in self.layers:
                 if not _children(layer) and "BatchNormalization" not in (kind.__name__ for kind in type(layer).__mro__):

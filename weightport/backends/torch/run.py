@@ -17,6 +17,7 @@ from weightport.backends.runner import (
     Result,
     Step,
     Tap,
+    as_written,
     torch_device_of,
     torch_gradients,
     torch_without_tf32,
@@ -115,6 +116,10 @@ class TorchRunner(Recorder):
             dtype = getattr(torch, precision) if tensor.is_floating_point() else tensor.dtype
             if copy or (tensor.dtype, tensor.device) != (dtype, self.device):
                 cast[key] = tensor.detach().to(self.device, dtype, copy=True)
+        for path, layer in self.module.named_modules():
+            if precision == "float64" and type(layer).__name__ == "Rescale":  # as emitted
+                for key, tensor in layer.named_buffers(path):
+                    cast[key] = self._tensor(as_written(_array(tensor)), precision)
         return cast
 
     def _call(self, state: dict[str, Any], inputs: Callable[[], list[Any]]) -> list[Any]:
