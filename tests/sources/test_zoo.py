@@ -89,7 +89,9 @@ def test_the_published_checkpoint_brings_its_settings(server, tmp_path):
     assert ["'aux1'" in model.notes[0], "'aux2'" in model.notes[1]] == [True, True]
     assert len(load("googlenet", settings={"aux": True}).graph.outputs) == 3
     # Without the transform, the preprocessing has to do its work.
-    assert load("googlenet", settings={"transform_input": False}).preprocessing.divisor == 127.5
+    plain = load("googlenet", settings={"transform_input": False})
+    assert plain.preprocessing.divisor == 127.5
+    assert "-1..1" in plain.notes[0]
 
 
 def test_auxiliary_heads_are_not_sought_in_a_mirror_that_lacks_them(server):

@@ -102,6 +102,7 @@ def _with_preprocessing(found: Resolved, usual: Checkpoint, settings: Settings) 
     preprocessing = found.preprocessing or usual.preprocessing
     if found.transform_input and not settings.get("transform_input"):
         preprocessing = scaled(preprocessing, "tf")  # what the transform would have made of it
+        notes += ("Without transform_input, ImageNet's weights take pixels in -1..1, so `preprocess` gives those.",)
     return replace(found, preprocessing=preprocessing), notes
 
 
