@@ -210,6 +210,20 @@ def test_a_read_only_folder_is_one_clear_error():
         assert os.listdir(name) == []
 
 
+def test_a_read_only_folder_of_the_users_is_kept_and_leaves_no_copy():
+    with tempfile.TemporaryDirectory() as name:
+        out = convert(Path(name, "out")).folder
+        (out / "data").mkdir()
+        (out / "data" / "notes.txt").write_text("mine")
+        (out / "data").chmod(0o555)
+        for path in [out.parent, *out.parent.rglob("*")] if os.geteuid() == 0 else ():
+            os.chown(path, 65534, -1)
+        with unprivileged(), folder.staged(out, force=True):
+            pass
+        assert contents(out.parent) == {"out/data/notes.txt": b"mine"}
+        assert (out / "data").stat().st_mode & 0o777 == 0o555
+
+
 def test_a_disk_without_room_is_refused_before_writing(tmp_path, monkeypatch):
     usage = shutil.disk_usage(tmp_path)._replace(free=10)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)

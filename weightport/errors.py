@@ -27,12 +27,13 @@ class UnsupportedError(WeightportError):
 
 
 _EXTRAS = {"torch": "torch", "torchvision": "torch", "keras": "keras", "tensorflow": "keras", "tf_keras": "keras2"}
+_NEEDS = {"keras": "keras tensorflow"}  # Keras does not bring a backend
 
 
 def require(package: str, purpose: str, otherwise: str = "") -> None:
     """Refuse unless a framework is installed, without importing it."""
     if importlib.util.find_spec(package) is None:
         raise WeightportError(
-            f"{purpose} needs {package}, which is not installed. Run `pip install {package}`, or install weightport "
-            f"with its [{_EXTRAS.get(package, 'all')}] extra{otherwise and ', or ' + otherwise}."
+            f"{purpose} needs {package}, which is not installed. Run `pip install {_NEEDS.get(package, package)}`, "
+            f"or install weightport with its [{_EXTRAS.get(package, 'all')}] extra{otherwise and ', or ' + otherwise}."
         )

@@ -169,6 +169,9 @@ def _clear(workspace: Path | None) -> None:
     for earlier in workspace.glob("old/*"):
         if not os.path.lexists(workspace.parent / earlier.name):
             earlier.rename(workspace.parent / earlier.name)
+    for folder, _, _ in os.walk(workspace):  # a read-only folder cannot be emptied
+        with suppress(OSError):
+            os.chmod(folder, 0o700)
     shutil.rmtree(workspace, ignore_errors=True)
 
 

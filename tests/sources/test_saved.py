@@ -104,7 +104,9 @@ def test_near_misses_point_to_what_works(refused, parts, tmp_path):
     assert "SavedModel" in refused(tmp_path)
 
 
-@pytest.mark.parametrize(("missing", "remedy"), [("torch", "pip install torch"), ("keras", "pip install keras")])
+@pytest.mark.parametrize(
+    ("missing", "remedy"), [("torch", "pip install torch"), ("keras", "pip install keras tensorflow")]
+)
 def test_a_missing_framework_gives_the_pip_command(refused, parts, monkeypatch, missing, remedy):
     find = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name, *rest: None if name == missing else find(name, *rest))
