@@ -73,6 +73,15 @@ def test_edited_weights(folder):
     assert divergence.before.source == "'inner/depthwise'" and divergence.before.error < 1e-12
 
 
+def test_an_edit_of_a_weight_that_float32_cannot_see_is_found(folder):
+    weights = load_file(folder / "model.safetensors")
+    weights["second.weight"].flat[0] += 4e-6 * np.abs(weights["second.weight"]).max()
+    save_file(weights, folder / "model.safetensors")
+    report = here(folder)
+    assert report.float32.agrees and "'second.weight'" in report.notes[0]
+    assert (report.passed, report.divergence.layer.source) == (False, "'second'")
+
+
 def test_a_harmless_edit_passes_even_if_it_renames_a_layer(folder):
     edit(folder, "self.pool", "self.smooth")
     assert here(folder).passed is True

@@ -156,9 +156,30 @@ def test_a_layer_that_keras_calls_once_for_each_step_is_not_taken_for_a_fault():
 def test_float64_shows_a_difference_that_rounding_hides():
     module = torch_net()
     net = weightport.load(module, input_shape=SHAPE).to_keras()
-    net.get_layer("head").kernel.assign(net.get_layer("head").kernel * (1 + 2e-6))
+    net.get_layer("norm").epsilon += 3e-6
     assert weightport.verify(module, net)
-    assert weightport.verify(module, net, float64=True).divergence.layer.source == "'head'"
+    assert weightport.verify(module, net, float64=True).divergence.layer.source == "'norm'"
+
+
+def test_an_edit_of_a_weight_that_no_input_reaches_fails():
+    module = torch_net()
+    module.norm.bias.data[0] = -100
+    net = weightport.load(module, input_shape=SHAPE).to_keras()
+    kernel, bias = net.get_layer("second").get_weights()
+    kernel[0, 0, 0, 0] *= 1.01
+    net.get_layer("second").set_weights([kernel, bias])
+    report = weightport.verify(module, net)
+    assert (report.passed, report.cause) == (False, "weights") and "second" in report.explanation
+    assert report.float64.agrees
+
+
+def test_a_weight_that_was_rescaled_to_no_effect_passes_with_a_note():
+    net = keras.Sequential([keras.Input((6, 6, 3)), L.Conv2D(4, 3, name="first"), L.Conv2D(2, 3)])
+    module = weightport.load(net).to_torch()
+    module.first.weight.data *= 2
+    module.first.register_forward_pre_hook(lambda _, given: given[0] / 2)
+    report = weightport.verify(net, module)
+    assert report and "'first.weight'" in report.notes[0]
 
 
 def test_keras_resize_keeps_the_float32_limit_and_says_so():

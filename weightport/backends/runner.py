@@ -80,6 +80,9 @@ class Runner(Protocol):
     def tensor(self, tap: Tap, call: int) -> Array:
         """What the last run saw at a tap."""
 
+    def weight(self, name: str) -> Array | None:
+        """The weight that is named so in `Weight.origin`, if there is one."""
+
     def step(self, inputs: Sequence[Array], cotangents: Sequence[Array]) -> Step:
         """Differentiate `sum(outputs * cotangents)` in float64, with dropout off."""
 

@@ -90,6 +90,13 @@ class Pair:
             raise failures[0]
         return answers[0], answers[1]
 
+    def converted_weight(self, name: str) -> Array | None:
+        try:
+            weight: Array | None = self.converted.host.ask("weight", name)()
+        except ModelFailure as failure:
+            raise SideFailure(self.converted, str(failure)) from None
+        return weight
+
     def run(self, batch: Batch, precision: Precision, layers: bool) -> Trial:
         # Both precisions get the same numbers, so that they differ in nothing but rounding.
         arrays = [array.astype(np.float32) for array in batch.arrays]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +14,8 @@ from weightport.ir.weights import Array, Weight
 from weightport.verification.comparison import Pair, SideFailure, Trial, merge
 from weightport.verification.diagnosis import first_divergence, flat_outputs, has_jump, is_rounding, unproven_outputs
 from weightport.verification.inputs import Batch, Inputs
-from weightport.verification.measure import NOT_FINITE_IN_CONVERTED, NOT_FINITE_IN_SOURCE
-from weightport.verification.report import FLOAT32_LIMIT, Agreement, Cause, Comparison, Party, Report
+from weightport.verification.measure import NOT_FINITE_IN_CONVERTED, NOT_FINITE_IN_SOURCE, measure
+from weightport.verification.report import FLOAT32_LIMIT, FLOAT64_LIMIT, Agreement, Cause, Comparison, Party, Report
 from weightport.verification.training import compare_training
 
 
@@ -23,12 +23,13 @@ from weightport.verification.training import compare_training
 class Plan:
     """What to do beyond comparing outputs on one batch. A miss brings in layers and float64 by itself.
 
-    `batches` replace the default ones. `weights`, as `compare_training` takes them, ask for gradients.
+    `batches` replace the default ones. `weights` are those that the converted model should have, with their origins.
     """
 
     thorough: bool = False
     float64: bool = False
-    weights: Mapping[str, Weight] | None = None
+    gradients: bool = False
+    weights: Mapping[str, Weight] = field(default_factory=dict)
     images: Path | None = None
     batches: Sequence[Batch] = ()
 
@@ -83,8 +84,12 @@ class _Examination:
             self._try_images(*images)
         if flat_outputs(self.graph, self.float32) or not self.float32.agrees:
             self._add_layers()
-        report = self._judge()
-        if plan.weights is not None and report.passed is not False:
+        edited = self._edited_weights()
+        report = self._judge(suspect=bool(edited))
+        if report.passed is not False and (name := next(filter(edited.get, edited), None)):
+            text = f"values of {name!r} were changed. These inputs do not show it, but others may."
+            report = replace(report, passed=False, cause="weights", explanation=text)
+        if plan.gradients and report.passed is not False:
             return self._with_training(report, plan.weights)
         return report
 
@@ -146,13 +151,30 @@ class _Examination:
                 progress.step("Comparing layer by layer")
                 self.tried[index] = self._trial(trial.batch, layers=True)
 
-    def _judge(self) -> Report:
+    def _edited_weights(self) -> dict[str, bool]:
+        """The weights that are not as they were converted, and whether each was changed in a few values only.
+
+        A tensor that changed throughout may have been rearranged or rescaled to no effect.
+        """
+        edited = {}
+        for name, weight in self.plan.weights.items():
+            held = self.pair.converted_weight(name)
+            if held is not None and not measure((name, name, name), own := weight.array(), held, FLOAT64_LIMIT).agrees:
+                edited[name] = own.shape == held.shape and int((own != held).sum()) <= max(1, own.size // 4)
+        if edited:
+            more = f" and {len(edited) - 3} more" * (len(edited) > 3)
+            self.notes.append(f"These weights are not the source's: {', '.join(map(repr, list(edited)[:3]))}{more}.")
+        return edited
+
+    def _judge(self, suspect: bool) -> Report:
         """Float64 settles what float32 leaves in doubt."""
         float32, wanted = self.float32, self.plan.float64
         if broken := [d for d in float32.differences if d.remark in (NOT_FINITE_IN_SOURCE, NOT_FINITE_IN_CONVERTED)]:
             return self._failed("fault", f"{broken[0].remark}.", float32)
         doubtful = [
-            trial for trial in self.tried if wanted or not trial.comparison.agrees or has_jump(trial.comparison)
+            trial
+            for trial in self.tried
+            if wanted or suspect or not trial.comparison.agrees or has_jump(trial.comparison)
         ]
         if not doubtful:
             return self._agreed(None)

@@ -54,7 +54,8 @@ def verify_folder(
     """Compare a folder, as it is now, with its source, layer by layer. `device` None runs both in this process."""
     manifest = read_manifest(folder)
     source, target = manifest.source, manifest.framework
-    if gradients and (manifest.into or manifest.optimized):
+    folded = manifest.into or manifest.optimized
+    if gradients and folded:
         raise WeightportError(
             f"--gradients cannot check a folder written with {'--into' if manifest.into else '--optimize'}, whose "
             "weights may be folded into others. Leave it out."
@@ -70,8 +71,8 @@ def verify_folder(
             manifest.input_layouts, manifest.output_layouts, manifest.probes,
             bool(manifest.into), manifest.graph if manifest.optimized else None,
         )  # fmt: skip
-        weights = emitter(target).emit(located(model, target)).weights if gradients else None
-        plan = Plan(True, float64, weights, None if images is None else Path(images))
+        weights = {} if folded else emitter(target).emit(located(model, target) if gradients else model).weights
+        plan = Plan(True, float64, gradients, weights, None if images is None else Path(images))
         report = verifier.compare(model, converted, plan)
         archive = Path(folder, manifest.weights_file)
         if report.passed is False or archive.suffix != ".keras" or not archive.exists():

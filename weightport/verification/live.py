@@ -53,4 +53,4 @@ def verify_live(
         emitted.input_layouts, emitted.output_layouts, emitted.probes,
     )  # fmt: skip
     with Verifier(None, target, None) as verifier:
-        return verifier.compare(model, live, Plan(True, float64, emitted.weights if gradients else None, None, batches))
+        return verifier.compare(model, live, Plan(True, float64, gradients, emitted.weights, batches=batches))

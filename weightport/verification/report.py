@@ -10,7 +10,7 @@ FLOAT32_LIMIT = 1e-4
 FLOAT64_LIMIT = 1e-6
 
 # Why the verdict is not a plain pass.
-Cause = Literal["rounding", "fault", "undecided", "precision", "crash", "gradients", "flat"]
+Cause = Literal["rounding", "fault", "undecided", "precision", "crash", "weights", "gradients", "flat"]
 
 
 @dataclass(frozen=True)

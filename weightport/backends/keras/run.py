@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
+
 from weightport.backends.keras.engines import engine_of, override
 from weightport.backends.runner import SQUASHES, Device, Precision, Recorder, Result, Step, Tap
 from weightport.ir.weights import Array
@@ -59,6 +61,11 @@ class KerasRunner(Recorder):
         whole = tuple(i for i, x in enumerate(getattr(self.model, "inputs", None) or ()) if "int" in str(x.dtype))
         logits = [self.logits(output) for output in outputs]
         return Result(outputs, logits, self.engine.describe(tensors[0]), self.notes, self.policies, whole)
+
+    def weight(self, name: str) -> Array | None:
+        path, _, position = name.rpartition(":")
+        variables = getattr(self.paths.get(path), "weights", ())
+        return np.asarray(variables[int(position)].numpy()) if int(position) < len(variables) else None
 
     def step(self, inputs: Sequence[Array], cotangents: Sequence[Array]) -> Step:
         engine, variables = self.engine, self.model.weights

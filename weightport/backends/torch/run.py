@@ -94,6 +94,9 @@ class TorchRunner(Recorder):
         engine = Engine("torch", str(torch.__version__), None, torch_device_of(tensors[0]))
         return Result(outputs, [self.logits(output) for output in outputs], engine, self.notes, self.types)
 
+    def weight(self, name: str) -> Array | None:
+        return _array(self.state[name]) if name in self.state else None
+
     def step(self, inputs: Sequence[Array], cotangents: Sequence[Array]) -> Step:
         state = self._cast("float64", copy=True)
         trained = {key: state[key].requires_grad_() for key, tensor in self.state.items() if tensor.requires_grad}
