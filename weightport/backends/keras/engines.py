@@ -213,8 +213,8 @@ class _OnJax(_Keras):
     def differentiate(
         self, forward: Forward, inputs: Tensors, weights: Tensors, cotangents: Tensors
     ) -> tuple[Tensors, Tensors, Tensors]:
-        _, pull_back, after = self.library.vjp(forward, inputs, weights, has_aux=True)
-        of_inputs, of_weights = pull_back(cotangents)
+        outputs, pull_back, after = self.library.vjp(forward, inputs, weights, has_aux=True)
+        of_inputs, of_weights = pull_back([c.astype(y.dtype) for c, y in zip(cotangents, outputs, strict=True)])
         return of_inputs, of_weights, after
 
 
