@@ -87,6 +87,7 @@ def calibrate_torch(module: Any, *shapes: Shape, seed: int = 0) -> Any:
                     hooks.append(layer.register_forward_pre_hook(measure))
             elif isinstance(layer, nn.PReLU):
                 roles = {"weight": "alpha"}
+            roles |= {"gain": "gamma", "scale": "gamma"}  # near zero, these would shut off the signal
             for name, weight in layer.named_parameters(recurse=False):
                 weight.copy_(torch.from_numpy(_draw(rng, roles.get(name, name), weight.shape)))
         try:

@@ -32,6 +32,7 @@ def test_real_checkpoint(corpus, name):
         ("segmenters", "lraspp_mobilenet_v3_large", 0),
         ("timm", "convnextv2_atto", 0),
         ("timm", "tf_mixnet_s", 0),
+        ("timm", "hgnetv2_b0", 0),
     ],
 )
 def test_network(collection, name, transposes):
