@@ -178,7 +178,11 @@ def test_a_torchvision_network_without_its_top_is_verified(name, tmp_path):
 @pytest.mark.parametrize(
     ("name", "framework"),
     [
-        case(name, framework, quick=name in ("lenet5", "lenet_pen") or (name, framework) == ("resnet18", "torch"))
+        case(
+            name,
+            framework,
+            quick=name in ("lenet5", "lenet_pen", "capsnet") or (name, framework) == ("resnet18", "torch"),
+        )
         for name in NETWORKS
         for framework in (("torch", "keras") if name.startswith(("lenet", "caps")) else ("torch",))
     ],

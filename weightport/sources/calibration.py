@@ -6,7 +6,7 @@ and every batch norm gets statistics near those of its input, with a gamma and a
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,9 @@ def sample(shape: Shape, batch: int = _BATCH, seed: int = 0) -> Array:
 def _draw(rng: np.random.Generator, role: str, shape: Ints) -> Array:
     # A positive beta keeps most ReLUs open. At zero, a deep normalised network is chaotic and amplifies rounding.
     ranges = {"gamma": (0.6, 1.2), "beta": (0.2, 1.2), "bias": (-0.2, 0.3), "alpha": (0.05, 0.4), "kernel": (-1, 1)}
-    low, high = ranges.get(role, (-0.3, 0.3))
+    # A large free tensor is usually summed over, as capsules' transforms are, and would saturate what follows.
+    bound = min(0.3, 60 / math.sqrt(math.prod(shape) or 1))
+    low, high = ranges.get(role, (-bound, bound))
     return np.asarray(rng.random(shape, dtype=np.float32) * (high - low) + low, dtype=np.float32)
 
 
@@ -127,12 +129,15 @@ def _keras_call(layer: Any, rng: np.random.Generator) -> Callable[..., Any]:
     return call
 
 
-def calibrate_keras(model: Any, inputs: Sequence[Array] | None = None, seed: int = 0) -> Any:
-    """Give a built Keras 2 or 3 model new weights in place, and return it. `inputs` replace noise of unit size."""
+def calibrate_keras(model: Any, inputs: Sequence[Array] | None = None, seed: int = 0, free: Container[str] = ()) -> Any:
+    """Give a built Keras 2 or 3 model new weights in place, and return it. `inputs` replace noise of unit size.
+
+    `free` names the layers whose kernel only stands for a free tensor, and so is not to be scaled.
+    """
     rng = np.random.default_rng(seed)
     layers = [layer for layer in model._flatten_layers() if not list(layer._flatten_layers(include_self=False))]
     for layer in layers:
-        roles = [_keras_role(variable) for variable in layer.weights]
+        roles = ["value" if layer.name in free else _keras_role(variable) for variable in layer.weights]
         for role, variable in zip(roles, layer.weights, strict=True):
             if role not in ("mean", "variance", "count", "moving_mean", "moving_variance"):
                 variable.assign(_draw(rng, role, tuple(variable.shape)))

@@ -29,7 +29,8 @@ def calibrated(model: Model, framework: Framework | None = None) -> Model:
         inputs = zip(graph.inputs, emitted.input_layouts, strict=True)
         values = calibrate_torch(live, *(permute(graph[name].shape, order)[1:] for name, order in inputs)).state_dict()
     else:
-        layers = calibrate_keras(live).layers
+        free = {name.rpartition(":")[0] for name, w in emitted.weights.items() if str(w.origin).endswith(".value")}
+        layers = calibrate_keras(live, free=free).layers
         values = {f"{layer.name}:{i}": variable.value for layer in layers for i, variable in enumerate(layer.weights)}
     stored = {
         key: Weight(shapes[key], partial(weight.unarrange, shapes[key], to_array(values[name])))
