@@ -81,7 +81,7 @@ def numbered(*layers: Layer, name: str) -> Layer:
 
 class BlockFunction(Protocol):
     @overload
-    def __call__(self, x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor: ...  # type: ignore[overload-overlap]
+    def __call__(self, x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor: ...
     @overload
     def __call__(self, *args: Any, **kwargs: Any) -> Layer: ...
 

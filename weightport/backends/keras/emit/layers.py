@@ -18,8 +18,8 @@ def parameter(w: Writer, op: ops.Parameter) -> Result:
     w.weights["value"] = w.weights["value"].reshape((1, *shape))
     settings = setting("equation", f"ab,b{letters}->a{letters}"), setting("output_shape", shape)
     step = w.layer("EinsumDense", w.apply(ops.Activation("ones_like"), corner), *settings, positional=2)
-    key = (0, *[ops.WHOLE] * len(shape)) if op.shape else (0, 0)
-    return w.apply(ops.Index(key), Value(step.variable, (None, *shape), step))
+    rest = [ops.WHOLE if op.shape else 0 for _ in shape]
+    return w.apply(ops.Index((0, *rest)), Value(step.variable, (None, *shape), step))
 
 
 def fused_activation(w: Writer, op: ops.Op) -> Keyword:
