@@ -188,3 +188,15 @@ def test_other_files_are_not_checkpoints(tmp_path):
         archive.writestr("config.json", "{}")
     (tmp_path / "page.pth").write_text("<html></html>")
     assert not any(sniff(path) for path in [*tmp_path.iterdir(), tmp_path, tmp_path / "missing"])
+
+
+@pytest.mark.parametrize("save", [torch.save, save_file])
+def test_a_file_that_is_saved_again_does_not_pass_for_the_one_that_was_read(tmp_path, save):
+    path, later = tmp_path / "best", tmp_path / "later"
+    save(STATE, path)
+    os.utime(path, (0, 0))
+    found = read_checkpoint(path)
+    save({key: tensor + 1 for key, tensor in STATE.items()}, later)
+    shutil.copyfile(later, path)
+    with pytest.raises(WeightportError, match="has changed or gone"):
+        found["conv.bias"].array()

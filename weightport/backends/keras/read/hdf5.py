@@ -4,7 +4,7 @@ import io
 import math
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from weightport.backends.stamp import Stamp, check_unchanged, stamp_of
 from weightport.errors import WeightportError
 from weightport.ir.weights import Array, Weight
 from weightport.limits import MAX_NODES, MAX_TENSOR_VALUES, check_limit
@@ -19,11 +20,6 @@ from weightport.limits import MAX_NODES, MAX_TENSOR_VALUES, check_limit
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 MAX_COMPRESSION = 1100  # deflate cannot pack tighter, so a larger declared size is not backed by data
 _OWN_FILTERS = {1, 2, 3, 32000}  # gzip, shuffle, checksum and lzf; HDF5 would look for a plugin for any other
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns
 
 
 @dataclass(frozen=True)
@@ -34,24 +30,22 @@ class Span:
     path: Path
     start: int
     size: int
-    stamp: tuple[int, int]
+    stamp: Stamp
 
     @staticmethod
     def of(
         path: Path, shown: str = "", start: int = 0, size: int | None = None, keep: IO[bytes] | None = None
     ) -> "Span":
         """`keep` is a temporary copy, which is closed when the span goes."""
-        stamp = _stamp(path)
+        stamp = stamp_of(path)
         span = Span(shown or str(path), path.absolute(), start, stamp[0] if size is None else size, stamp)
         if keep:
             weakref.finalize(span, keep.close)
         return span
 
     def open(self) -> io.BufferedReader:
-        with suppress(FileNotFoundError):
-            if _stamp(self.path) == self.stamp:
-                return io.BufferedReader(io.FileIO(self.path))
-        raise WeightportError(f"{self.shown} has changed or gone since it was read. Load it again.")
+        check_unchanged(self.path, self.stamp, self.shown)
+        return io.BufferedReader(io.FileIO(self.path))
 
 
 class _Window(io.RawIOBase):

@@ -1,9 +1,11 @@
 """A checkpoint's tensors by name. Safetensors files are read without torch."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from weightport.backends.stamp import Stamp, check_unchanged, stamp_of
 from weightport.backends.torch.read.pickles import is_pickle, read_pickle
 from weightport.errors import WeightportError
 from weightport.ir.weights import Array, Weight
@@ -63,14 +65,20 @@ def _pickled(path: Path) -> dict[str, Weight]:
     return {key: Weight(tuple(tensor.shape), partial(to_array, tensor), key) for key, tensor in tensors.items()}
 
 
+def _if_unchanged(path: Path, stamp: Stamp, weight: Weight) -> Array:
+    """Both formats read on demand, so a checkpoint that training saves again would give its new values."""
+    check_unchanged(path, stamp, path)
+    return weight.read()
+
+
 def read_checkpoint(path: str | Path) -> dict[str, Weight]:
     """The state dict in a file, out of whatever wraps it. Keys are as saved: `fit_keys` renames them."""
     path = Path(path)
     try:
-        if _is_safetensors(path):
-            return _safetensors(path)
-        if is_pickle(path):
-            return _pickled(path)
+        stamp = stamp_of(path)
+        if reader := _safetensors if _is_safetensors(path) else _pickled if is_pickle(path) else None:
+            guard = partial(_if_unchanged, path.absolute(), stamp)
+            return {key: replace(weight, read=partial(guard, weight)) for key, weight in reader(path).items()}
     except OSError as error:
         raise WeightportError(f"Cannot read {path}: {error.strerror or error}.") from None
     raise WeightportError(f"{path} is not a PyTorch checkpoint. Give a file from `torch.save` or safetensors.")
