@@ -7,7 +7,7 @@ import pytest
 import weightport
 from tests.tiny import tiny, weighted
 from weightport import WeightportError
-from weightport.ir import activation, input, network
+from weightport.ir import activation, input, linear, network
 
 
 def test_a_loaded_model_has_its_graph_and_weights_and_builds_in_both_frameworks(tiny_files):
@@ -19,6 +19,21 @@ def test_a_loaded_model_has_its_graph_and_weights_and_builds_in_both_frameworks(
     x = np.random.default_rng(0).normal(size=(2, 10, 8, 3)).astype("float32")
     from_torch = model.to_torch()(torch.from_numpy(x).permute(0, 3, 1, 2)).detach()
     np.testing.assert_allclose(from_torch, model.to_keras().predict_on_batch(x), atol=1e-6)
+
+
+def test_weights_refuse_an_edit_that_would_be_lost_or_reach_the_source(tiny_files):
+    import torch
+
+    module = torch.nn.Linear(2, 2)
+    for model in (weightport.load(tiny_files["keras"]), weightport.load(module, input_shape=(2,))):
+        for array in model.weights.values():
+            with pytest.raises(ValueError, match="read-only"):
+                array[...] = 3
+
+
+@pytest.mark.parametrize(("name", "expected"), [("sequential_3", "Network"), ("model_zoo_net", "ModelZooNet")])
+def test_a_module_is_named_after_its_model_unless_keras_chose_the_name(name, expected):
+    assert type(weightport.load(weighted(network(input([2]) | linear(2), name))).to_torch()).__name__ == expected
 
 
 def test_verify_takes_the_source_in_any_form_and_can_fail(tiny_files):

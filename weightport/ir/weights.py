@@ -59,13 +59,15 @@ class Weight:
 
 
 class Arrays(Mapping[str, Array]):
-    """Weights by name, each read when it is looked up."""
+    """Weights by name, each read when it is looked up. Read-only, as an edit would be lost or reach the source."""
 
     def __init__(self, stored: Mapping[str, Weight]) -> None:
         self._stored = stored
 
     def __getitem__(self, key: str) -> Array:
-        return self._stored[key].array()
+        array = self._stored[key].array().view()
+        array.flags.writeable = False
+        return array
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._stored)
