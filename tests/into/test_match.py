@@ -70,6 +70,14 @@ def test_the_first_difference_is_named(ours, theirs, named):
         pairs(ours, theirs)
 
 
+@pytest.mark.parametrize("pool", [max_pool2d(2), ir.global_max_pool2d()])
+def test_a_relu_commutes_with_a_max_pool_and_no_other(pool):
+    found = pairs(conv2d(K, name="a") | relu | pool, conv2d(K, name="b") | pool | relu)
+    assert found["a"] == "b" and list(found.values())[-1] == "relu"
+    with pytest.raises(Mismatch):
+        pairs(relu | avg_pool2d(2), avg_pool2d(2) | relu)
+
+
 def test_siblings_of_one_shape_go_by_what_reads_them():
     def ours(x):
         a, b = x | conv2d(K, name="a"), x | conv2d(K, name="b")

@@ -1,7 +1,7 @@
 """One spelling for what the frameworks spell differently, so that equal networks have equal graphs.
 
 The result computes the same function in inference, at the graph's input size. Each node that remains keeps its name,
-its weights and its value.
+its weights and its value. A node that is added has a new name and no origin.
 """
 
 from collections.abc import Mapping
@@ -110,6 +110,17 @@ def _with_plainest_op(node: Node, nodes: Nodes) -> Node:
     return replace(node, op=op)
 
 
+def _with_relu_first(node: Node, nodes: Nodes) -> list[Node]:
+    """The largest of some ReLUs is the ReLU of the largest. This gives the pool the name and the value of the ReLU."""
+    pool = nodes[node.inputs[0]]
+    takes_largest = isinstance(pool.op, ops.MaxPool) or (isinstance(pool.op, ops.Reduce) and pool.op.kind == "max")
+    if node.op != ops.Activation("relu") or not takes_largest or f"{node.name} before its pool" in nodes:
+        return [node]
+    x = nodes[pool.inputs[0]]
+    early = replace(node, name=f"{node.name} before its pool", inputs=(x.name,), shape=x.shape, origin=None)
+    return [early, replace(node, op=pool.op, inputs=(early.name,))]
+
+
 def needed(graph: Graph) -> Graph:
     """The graph without the nodes that no output depends on."""
     names = {*graph.inputs, *graph.outputs}
@@ -131,6 +142,8 @@ def simplify(graph: Graph) -> tuple[Graph, list[Node]]:
                 continue
             for rule in (_with_padding_in_pixels, _with_padding_layer, _with_padding_in_pixels, _with_plainest_op):
                 node = rule(node, nodes)
+            *earlier, node = _with_relu_first(node, nodes)
+            nodes.update((other.name, other) for other in earlier)
         nodes[node.name] = node
     outputs = tuple(alias.get(name, name) for name in graph.outputs)
     return needed(Graph(graph.name, tuple(nodes.values()), graph.inputs, outputs)), [graph[name] for name in alias]
