@@ -15,7 +15,7 @@ HEAVY = {"torch", "torchvision", "keras", "tf_keras", "tensorflow", "jax", "rich
 
 # A part may import those in earlier rows, and no other.
 LAYERS = [
-    {"version", "errors", "progress"},
+    {"version", "errors", "progress", "wording"},
     {"limits"},
     {"ir"},
     {"specs", "manifest"},

@@ -146,12 +146,12 @@ def _emit(model: Model, to: Framework, into: str | None, optimize: bool) -> tupl
 
 
 def _describe(model: Model, emitted: Emitted, place: Path, to: Framework, into: str | None, optimize: bool) -> Manifest:
-    graph = model.graph
+    graph, (input_layouts, output_layouts) = model.graph, model.layouts
     return Manifest(
         framework=to,
         weights_file=cast(WeightsFile, emitted.weights_file),
-        inputs=ports(graph, graph.inputs, model.input_layouts, emitted.input_layouts),
-        outputs=ports(graph, graph.outputs, model.output_layouts, emitted.output_layouts),
+        inputs=ports(graph, graph.inputs, input_layouts, emitted.input_layouts),
+        outputs=ports(graph, graph.outputs, output_layouts, emitted.output_layouts),
         input_layouts=emitted.input_layouts,
         output_layouts=emitted.output_layouts,
         source=model.source,

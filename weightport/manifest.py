@@ -12,7 +12,7 @@ from weightport.errors import WeightportError
 from weightport.ir import serial
 from weightport.ir.graph import Graph, Probe
 from weightport.ir.model import Framework, Preprocessing, Source
-from weightport.ir.shapes import Ints, Shape, identity, permute
+from weightport.ir.shapes import Ints, Shape, permute
 from weightport.limits import MAX_CONFIG_BYTES, check_limit
 
 FORMAT = 1
@@ -74,7 +74,6 @@ def ports(
     graph: Graph, names: tuple[str, ...], source: tuple[Ints, ...], converted: tuple[Ints, ...]
 ) -> tuple[Port, ...]:
     """Describe inputs or outputs, given the source's transpositions to the IR's layout and the IR's to the result's."""
-    source = source or tuple(identity(len(graph[name].shape)) for name in names)
     return tuple(
         Port(name, permute(graph[name].shape, second), permute(first, second))
         for name, first, second in zip(names, source, converted, strict=True)

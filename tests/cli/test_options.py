@@ -5,8 +5,8 @@ import pytest
 from click.testing import CliRunner
 
 from weightport.cli.options import source_options
-from weightport.cli.output import printable
 from weightport.specs import NETWORKS
+from weightport.wording import printable
 
 
 def parsed(*arguments):
@@ -32,7 +32,7 @@ def test_input_shapes_repeat_and_take_the_usual_spellings():
 
 
 def test_control_characters_do_not_reach_the_terminal():
-    assert printable("é\x1b[2J\r\ud800\n") == "é\\x1b[2J\\r\\ud800\n"
+    assert printable("é\x1b[2J\r\ud800\n", keep="\n") == "é\\x1b[2J\\r\\ud800\n"
 
 
 def test_list_has_every_network(cli):

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 
 from weightport.errors import WeightportError
+from weightport.ir.model import Framework
 from weightport.ir.weights import Array
 
 Device = Literal["cpu", "cuda"]
@@ -85,6 +86,19 @@ class Runner(Protocol):
 
     def step(self, inputs: Sequence[Array], cotangents: Sequence[Array]) -> Step:
         """Differentiate `sum(outputs * cotangents)` in float64, with dropout off."""
+
+
+def runner_for(
+    live: Any, framework: Framework, device: Device | None = None, notes: Sequence[str] = (), outputs: int | None = None
+) -> Runner:
+    """`outputs` is how many a PyTorch module should give, where that is known."""
+    if framework == "keras":
+        from weightport.backends.keras.run import KerasRunner
+
+        return KerasRunner(live, device, notes)
+    from weightport.backends.torch.run import TorchRunner
+
+    return TorchRunner(live, device, notes, outputs)
 
 
 class Recorder:

@@ -17,6 +17,7 @@ import click
 from weightport import progress
 from weightport.errors import WeightportError
 from weightport.version import VERSION
+from weightport.wording import printable
 
 COMMANDS = ("convert", "verify", "list", "summary", "plot", "predict", "eval")
 
@@ -75,20 +76,16 @@ class Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
-        from weightport.cli.output import printable
-
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has no code for most characters
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
             with _collecting_seldom(), _unwinding_signals(), progress.shown():
                 return super().invoke(ctx)
-        except WeightportError as error:
-            raise BadInput(printable(str(error))) from None
         except BrokenPipeError:
             raise  # click leaves quietly
-        except OSError as error:
-            raise BadInput(printable(str(error))) from None
+        except (WeightportError, OSError) as error:
+            raise BadInput(printable(str(error), keep="\n")) from None
         except MemoryError:
             raise BadInput("This model needs more memory than the machine has free.") from None
 

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from weightport.cli.options import FRAMEWORKS, SourceOptions, device_option, json_option, source_options
-from weightport.cli.output import echo_json, printable
+from weightport.cli.output import echo, echo_json
+from weightport.wording import TITLES
 
 if TYPE_CHECKING:
     from weightport.conversion import Conversion
-
-_TITLES = {"keras": "Keras", "torch": "PyTorch"}
 
 
 @click.command()
@@ -52,13 +51,13 @@ def command(source: SourceOptions, no_verify: bool, as_json: bool, **options: An
     except VerificationError as failure:
         if as_json:
             echo_json({"folder": None, "verification": failure.report.to_json()})
-        click.echo(printable(str(failure)), err=True)
+        echo(str(failure), err=True)
         click.echo("To look into it, convert with --no-verify and run `weightport verify` on the folder.", err=True)
         sys.exit(1)
     if as_json:
         echo_json(_document(done))
     else:
-        click.echo(printable(_text(done)))
+        echo(_text(done))
 
 
 def _import_numpy_without_threads() -> None:
@@ -89,8 +88,8 @@ def _size(path: Path) -> str:
 def _text(done: "Conversion") -> str:
     manifest, graph = done.manifest, done.manifest.graph
     folder = done.folder.relative_to(Path.cwd()) if done.folder.is_relative_to(Path.cwd()) else done.folder
-    origin = f" from {_TITLES[manifest.source.framework]}" if manifest.source.framework else ""
-    target = manifest.into or _TITLES[manifest.framework]
+    origin = f" from {TITLES[manifest.source.framework]}" if manifest.source.framework else ""
+    target = manifest.into or TITLES[manifest.framework]
     facts = [("weights", manifest.licence)] if manifest.licence else []
     facts += [("note", note) for note in manifest.notes]
     return "\n".join(

@@ -5,10 +5,12 @@ from typing import Any
 
 import click
 
+from weightport.wording import printable
 
-def printable(text: str) -> str:
-    """Escape control characters other than newlines, so that a name in a file cannot drive the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+def echo(text: str, err: bool = False) -> None:
+    """Print lines that may hold names from a file."""
+    click.echo(printable(text, keep="\n"), err=err)
 
 
 def echo_json(data: Any) -> None:

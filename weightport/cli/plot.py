@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from weightport.cli.options import SourceOptions, source_options
-from weightport.cli.output import printable
+from weightport.cli.output import echo
 
 
 @click.command()
@@ -20,4 +20,4 @@ def command(source: SourceOptions, out: Path) -> None:
     if out.suffix.lower() != ".svg":
         raise click.BadParameter(f"the picture is an SVG, so name it {out.stem}.svg", param_hint="-o")
     write_file(out, plot(source.load(with_weights=False).graph))
-    click.echo(printable(f"Wrote {out}"))
+    echo(f"Wrote {out}")

@@ -8,7 +8,7 @@ import click
 
 from weightport.cli.classifying import ClassifierOptions, classifier_options
 from weightport.cli.options import json_option
-from weightport.cli.output import echo_json, printable
+from weightport.cli.output import echo, echo_json
 
 
 @click.command()
@@ -30,4 +30,4 @@ def command(model: ClassifierOptions, images: tuple[Path, ...], top: int, as_jso
         return
     for path, best in zip(images, guesses, strict=True):
         lines = [f"  {guess.probability:6.1%}  {guess.index:4}  {guess.label}" for guess in best]
-        click.echo(printable("\n".join([str(path), *lines])))
+        echo("\n".join([str(path), *lines]))

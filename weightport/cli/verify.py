@@ -8,7 +8,7 @@ from typing import Literal
 import click
 
 from weightport.cli.options import device_option, json_option
-from weightport.cli.output import echo_json, printable
+from weightport.cli.output import echo, echo_json
 from weightport.errors import WeightportError
 
 
@@ -47,6 +47,6 @@ def command(
     if as_json:
         echo_json(report.to_json())
     else:
-        click.echo(printable(str(report)) + (f"\n  {'report':<10} {page}" if page else ""))
+        echo(str(report) + (f"\n  {'report':<10} {page}" if page else ""))
     if report.passed is False:
         sys.exit(1)

@@ -4,11 +4,12 @@ import inspect
 from dataclasses import dataclass
 from typing import Any
 
+from weightport.backends import read_live
 from weightport.errors import WeightportError, require
 from weightport.ir import ops
 from weightport.ir.graph import Graph
 from weightport.ir.model import Framework, Model
-from weightport.ir.shapes import Ints, channels_first, identity, invert, known, permute
+from weightport.ir.shapes import Ints, channels_first, invert, known, permute
 from weightport.sources import callables
 
 
@@ -24,12 +25,8 @@ class Target:
     @property
     def layouts(self) -> tuple[tuple[Ints, ...], tuple[Ints, ...]]:
         """The transpositions from the IR's layout to the target's, for its inputs and for its outputs."""
-        graph = self.model.graph
-        inputs, outputs = (
-            tuple(map(invert, given)) or tuple(identity(len(graph[name].shape)) for name in names)
-            for names, given in ((graph.inputs, self.model.input_layouts), (graph.outputs, self.model.output_layouts))
-        )
-        return inputs, outputs
+        inputs, outputs = self.model.layouts
+        return tuple(map(invert, inputs)), tuple(map(invert, outputs))
 
 
 def _arguments(model: Model, location: str, function: Any) -> dict[str, Any]:
@@ -56,16 +53,12 @@ def _read(live: Any, framework: Framework, source: Graph, location: str) -> Mode
     shapes = [source[name].shape for name in source.inputs]
     fixed = all(None not in shape[1:] for shape in shapes)
     if framework == "keras":
-        from weightport.backends.keras import read as keras
-
         declared = getattr(live, "inputs", None)  # a subclassed model has none
         free = not declared or any(None in x.shape[1:] for x in declared)
-        return keras.read_live(live, tuple(known(shape[1:]) for shape in shapes) if fixed and free else ())
+        return read_live(live, framework, tuple(known(shape[1:]) for shape in shapes) if fixed and free else ())
     if not fixed:
         raise WeightportError(f"{location} is compared with the source at one input size. Give it with --input-shape.")
-    from weightport.backends.torch import read as torch
-
-    return torch.read_live(live, tuple(known(permute(shape, channels_first(len(shape)))[1:]) for shape in shapes))
+    return read_live(live, framework, tuple(known(permute(shape, channels_first(len(shape)))[1:]) for shape in shapes))
 
 
 def open_target(model: Model, location: str, framework: Framework) -> Target:

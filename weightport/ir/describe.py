@@ -4,11 +4,6 @@ from weightport.ir import ops
 from weightport.ir.shapes import Ints, Padding, Shape
 
 
-def printable(name: str) -> str:
-    """A name with its control characters spelled out, so that neither a terminal nor an XML parser acts on them."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)
-
-
 def dimensions(sizes: Shape) -> str:
     return "×".join("?" if n is None else str(n) for n in sizes)
 

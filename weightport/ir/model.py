@@ -1,11 +1,14 @@
 """A graph with its weights, and what travels with them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
+import numpy as np
+
 from weightport.ir.graph import Graph
-from weightport.ir.shapes import Ints
+from weightport.ir.shapes import Ints, identity
 from weightport.ir.weights import Arrays, Weight
 
 Framework = Literal["keras", "torch"]
@@ -67,3 +70,17 @@ class Model:
     @property
     def weights(self) -> Arrays:
         return Arrays(self.stored)
+
+    @property
+    def layouts(self) -> tuple[tuple[Ints, ...], tuple[Ints, ...]]:
+        """`input_layouts` and `output_layouts`, written out where the model has none."""
+        inputs, outputs = (
+            given or tuple(identity(len(self.graph[name].shape)) for name in names)
+            for names, given in ((self.graph.inputs, self.input_layouts), (self.graph.outputs, self.output_layouts))
+        )
+        return inputs, outputs
+
+    def blank(self) -> "Model":
+        """With zeros whose origins are their own keys, to see where an emitter puts each weight."""
+        shapes = self.graph.weight_shapes.items()
+        return replace(self, stored={key: Weight(shape, partial(np.zeros, shape), key) for key, shape in shapes})

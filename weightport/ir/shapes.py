@@ -1,7 +1,7 @@
 """Arithmetic on shapes, paddings and permutations."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from itertools import zip_longest
 from typing import Literal, TypeVar
 
@@ -87,6 +87,12 @@ def permute(items: Sequence[T], permutation: Ints) -> tuple[T, ...]:
 
 def invert(permutation: Ints) -> Ints:
     return tuple(sorted(range(len(permutation)), key=permutation.__getitem__))
+
+
+def without_axes(permutation: Ints, gone: Container[int]) -> Ints:
+    """The order of the axes that remain, numbered anew."""
+    kept = [axis for axis in permutation if axis not in gone]
+    return tuple(map(sorted(kept).index, kept))
 
 
 def identity(rank: int) -> Ints:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from weightport.backends import read_live
 from weightport.backends.variables import variables
 from weightport.errors import MisfitError, WeightportError
 from weightport.ir import Graph, Tensor, network
@@ -83,26 +84,16 @@ def _live(live: Any, framework: Framework, location: str, request: Request) -> M
         callables.call(lambda: build_lazy(live, request.input_shapes), {}, f"{type(live).__name__} on its input shape")
     found = request.resolve()
     notes = _fill(live, framework, found.path) if found else ()
-    model = _read(live, framework, request)
+    model = read_live(live, framework, request.input_shapes)
     if request.weights == "random" and request.with_weights:
         from weightport.sources.random import calibrated
 
         # They go into the source and are read back, so that verification still has the source itself to run.
         _assign(live, framework, model, calibrated(replace(model, stored={}), framework))
-        model = _read(live, framework, request)
+        model = read_live(live, framework, request.input_shapes)
     kind = "callable" if location else "live"
     model = request.record(model, found, kind=kind, location=location, framework=framework)
     return replace(model, notes=(*model.notes, *notes), live=live)
-
-
-def _read(live: Any, framework: Framework, request: Request) -> Model:
-    if framework == "keras":
-        from weightport.backends.keras import read as keras
-
-        return keras.read_live(live, request.input_shapes)
-    from weightport.backends.torch import read as torch
-
-    return torch.read_live(live, request.input_shapes)
 
 
 def _fill(live: Any, framework: Framework, file: Path) -> tuple[str, ...]:

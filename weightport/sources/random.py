@@ -4,8 +4,6 @@ import importlib.util
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from weightport import progress
 from weightport.backends import emitter
 from weightport.errors import require
@@ -23,8 +21,7 @@ def calibrated(model: Model, framework: Framework | None = None) -> Model:
     require(framework, "--weights random")
     progress.step("Calibrating random weights")
     graph, shapes = model.graph, model.graph.weight_shapes
-    blank = replace(model, stored={key: Weight(shape, partial(np.zeros, shape), key) for key, shape in shapes.items()})
-    emitted, live = emitter(framework).emit(blank), emitter(framework).build(replace(model, stored={}))
+    emitted, live = emitter(framework).emit(model.blank()), emitter(framework).build(replace(model, stored={}))
     if framework == "torch":
         inputs = zip(graph.inputs, emitted.input_layouts, strict=True)
         values = calibrate_torch(live, *(permute(graph[name].shape, order)[1:] for name, order in inputs)).state_dict()

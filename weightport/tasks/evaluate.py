@@ -10,6 +10,7 @@ from weightport import progress
 from weightport.errors import WeightportError
 from weightport.tasks.classifier import Classifier, classify
 from weightport.tasks.images import find_images
+from weightport.wording import abridged
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def class_indices(names: Sequence[str], labels: Sequence[str], classes: int) -> 
         if len(indices) > 1:
             raise WeightportError(f"The subfolder {name!r} fits the classes {indices}. Name it by one of these.")
     if unknown := [name for name, indices in found.items() if not indices]:
-        listed = ", ".join(map(repr, unknown[:5])) + (f" and {len(unknown) - 5} more" if len(unknown) > 5 else "")
+        listed = abridged(list(map(repr, unknown)), 5)
         raise WeightportError(
             f"No class fits the subfolder{'s' * (len(unknown) > 1)} {listed}. Name each by an index from 0 to "
             f"{classes - 1}, a label or an ImageNet id, or give the model's labels with --labels."

@@ -7,9 +7,10 @@ from html import escape
 
 from weightport.ir import ops
 from weightport.ir.blocks import Block, nest
-from weightport.ir.describe import dimensions, operation, per_axis, printable, sample_shape, settings
+from weightport.ir.describe import dimensions, operation, per_axis, sample_shape, settings
 from weightport.ir.graph import Graph, Node
 from weightport.tasks.layout import Figure, Row, arrange
+from weightport.wording import printable
 
 _MARGIN = 10  # inside a frame
 _HEADING = 20  # the height of a frame's title

@@ -4,9 +4,10 @@ import math
 from typing import Any
 
 from weightport.ir import ops
-from weightport.ir.describe import operation, printable, sample_shape, settings
+from weightport.ir.describe import operation, sample_shape, settings
 from weightport.ir.graph import Graph, Node
 from weightport.ir.shapes import product
+from weightport.wording import printable
 
 
 def multiply_adds(graph: Graph, node: Node) -> int | None:

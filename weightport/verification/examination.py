@@ -17,6 +17,7 @@ from weightport.verification.inputs import Batch, Inputs
 from weightport.verification.measure import NOT_FINITE_IN_CONVERTED, NOT_FINITE_IN_SOURCE, measure
 from weightport.verification.report import FLOAT32_LIMIT, FLOAT64_LIMIT, Agreement, Cause, Comparison, Party, Report
 from weightport.verification.training import compare_training
+from weightport.wording import abridged
 
 
 @dataclass(frozen=True)
@@ -162,8 +163,7 @@ class _Examination:
             if held is not None and not measure((name, name, name), own := weight.array(), held, FLOAT64_LIMIT).agrees:
                 edited[name] = own.shape == held.shape and int((own != held).sum()) <= max(1, own.size // 4)
         if edited:
-            more = f" and {len(edited) - 3} more" * (len(edited) > 3)
-            self.notes.append(f"These weights are not the source's: {', '.join(map(repr, list(edited)[:3]))}{more}.")
+            self.notes.append(f"These weights are not the source's: {abridged(list(map(repr, edited)))}.")
         return edited
 
     def _judge(self, suspect: bool) -> Report:

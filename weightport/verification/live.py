@@ -3,19 +3,18 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from weightport.backends import emitter
 from weightport.errors import WeightportError
 from weightport.ir.model import Model
 from weightport.ir.shapes import invert, permute
 from weightport.ir.weights import Array
+from weightport.sources.calibration import to_array
 from weightport.sources.callables import framework_of
 from weightport.verification import opening
 from weightport.verification.examination import Plan
 from weightport.verification.inputs import Batch
 from weightport.verification.report import Report
-from weightport.verification.sides import located, to_ir
+from weightport.verification.sides import located
 from weightport.verification.verifier import Converted, Verifier
 
 
@@ -25,8 +24,8 @@ def _own_batch(model: Model, inputs: Any) -> Batch:
     if len(given) != len(graph.inputs):
         raise WeightportError(f"The model has {len(graph.inputs)} inputs, and `inputs` holds {len(given)}.")
     arrays: list[Array] = []
-    for x, name, layout in zip(given, graph.inputs, to_ir(graph, graph.inputs, model.input_layouts), strict=True):
-        array = np.asarray(x.detach().cpu().float() if hasattr(x, "detach") else x, np.float32)
+    for x, name, layout in zip(given, graph.inputs, model.layouts[0], strict=True):
+        array = to_array(x)
         shape = permute(graph[name].shape, invert(layout))
         if array.ndim != len(shape) or any(n not in (None, size) for n, size in zip(shape, array.shape, strict=True)):
             raise WeightportError(

@@ -3,22 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from weightport.backends.runner import Device, Runner
+from weightport.backends.runner import Device, Runner, runner_for
 from weightport.errors import WeightportError
 from weightport.ir.model import Source
 from weightport.sources.callables import build, framework_of, resolve
 
 
 def open_live(model: Any, device: Device | None, outputs: int | None = None, notes: tuple[str, ...] = ()) -> Runner:
-    framework = framework_of(model)
-    if framework == "keras":
-        from weightport.backends.keras.run import KerasRunner
-
-        return KerasRunner(model, device, notes)
-    if framework == "torch":
-        from weightport.backends.torch.run import TorchRunner
-
-        return TorchRunner(model, device, notes, outputs)
+    if framework := framework_of(model):
+        return runner_for(model, framework, device, notes, outputs)
     raise WeightportError(f"expected a Keras model or an nn.Module, got {type(model).__name__}")
 
 

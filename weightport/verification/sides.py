@@ -1,6 +1,6 @@
 """One side of a comparison, and where in it each node of the graph can be watched."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -58,11 +58,6 @@ def watches(graph: Graph, probes: Mapping[str, Probe], rewritten: bool) -> dict[
 
 def origins(graph: Graph) -> dict[str, Probe]:
     return {node.name: node.origin for node in graph.nodes if node.origin}
-
-
-def to_ir(graph: Graph, names: Sequence[str], layouts: tuple[Ints, ...]) -> tuple[Ints, ...]:
-    """A model's input or output layouts, written out where it has none."""
-    return layouts or tuple(identity(len(graph[name].shape)) for name in names)
 
 
 def is_spec(model: Model) -> bool:

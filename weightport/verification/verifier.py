@@ -22,7 +22,7 @@ from weightport.verification.examination import Plan, examine
 from weightport.verification.hosts import KERAS_BACKENDS, Host, Local, Opener, Worker, keras_backend
 from weightport.verification.inputs import Inputs
 from weightport.verification.report import Report
-from weightport.verification.sides import Side, is_spec, located, origins, to_ir, twin_framework, watches
+from weightport.verification.sides import Side, is_spec, located, origins, twin_framework, watches
 
 _SKIP = "convert with --no-verify"
 
@@ -126,8 +126,7 @@ class Verifier:
     def _source(self, model: Model, scratch: ExitStack) -> Side:
         """The source in its own framework. It is opened only now, after our reader has accepted it."""
         source, graph, device = model.source, model.graph, self._source_device
-        inputs = tuple(map(invert, to_ir(graph, graph.inputs, model.input_layouts)))
-        outputs = tuple(map(invert, to_ir(graph, graph.outputs, model.output_layouts)))
+        inputs, outputs = (tuple(map(invert, layouts)) for layouts in model.layouts)
         if model.live is not None:
             framework = framework_of(model.live) or "torch"
             origin = source.location or f"the {type(model.live).__name__} in memory"
@@ -157,7 +156,7 @@ class Verifier:
 
 def _stated_sizes(model: Model) -> tuple[Ints, ...]:
     """The user's input shapes in the IR's layout, if there is one for each input."""
-    shapes, layouts = model.source.input_shapes, to_ir(model.graph, model.graph.inputs, model.input_layouts)
+    shapes, layouts = model.source.input_shapes, model.layouts[0]
     if [len(shape) + 1 for shape in shapes] != [len(layout) for layout in layouts]:
         return ()
     return tuple(permute((1, *shape), layout)[1:] for shape, layout in zip(shapes, layouts, strict=True))

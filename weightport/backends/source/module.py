@@ -10,6 +10,7 @@ from weightport.backends.source.printing import WIDTH, lines, spell
 from weightport.backends.source.syntax import NO_DEFAULT, Call, Literal, identifier
 from weightport.ir.model import Framework, Model
 from weightport.ir.shapes import Shape
+from weightport.wording import TITLES
 
 # What emitted code calls by name, besides the framework and its own definitions.
 GLOBALS = {
@@ -17,7 +18,6 @@ GLOBALS = {
     "self", "super", "float", "range", "zip", "reversed", "max", "min", "int", "round", "len", "isinstance",
 }  # fmt: skip
 WEIGHTS_FILES = {"keras": "model.keras", "torch": "model.safetensors"}
-_FRAMEWORKS = {"keras": "Keras", "torch": "PyTorch"}
 
 
 def signature(name: str, first: Sequence[str], parameters: Sequence[Literal], last: str, indent: str) -> list[str]:
@@ -46,9 +46,9 @@ def assemble(
 ) -> str:
     """A whole module. `shapes` are those of the inputs and of the outputs."""
     origin = model.source.framework
-    converted = f", converted from {_FRAMEWORKS[origin]}" if origin and origin != framework else ""
+    converted = f", converted from {TITLES[origin]}" if origin and origin != framework else ""
     paragraphs = [
-        f"{identifier(model.graph.name, 'network')} in {_FRAMEWORKS[framework]}{converted}.",
+        f"{identifier(model.graph.name, 'network')} in {TITLES[framework]}{converted}.",
         f"Takes {_shapes(shapes[0])} and returns {_shapes(shapes[1])}.",
     ]
     if inference:

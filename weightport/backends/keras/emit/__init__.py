@@ -14,12 +14,10 @@ from weightport.errors import require
 from weightport.ir.graph import Graph
 from weightport.ir.model import Model
 from weightport.ir.shapes import identity
-from weightport.ir.weights import Weight
 
 
 def _program(model: Model) -> functions.Program:
-    blank = {key: Weight(shape, partial(np.zeros, shape)) for key, shape in model.graph.weight_shapes.items()}
-    return functions.write(model.graph, dict(model.stored) or blank)
+    return functions.write(model.graph, dict(model.stored or model.blank().stored))
 
 
 def weight_order(graph: Graph) -> list[list[str]]:

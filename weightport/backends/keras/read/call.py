@@ -70,6 +70,10 @@ def positive(axis: int, rank: int) -> int:
     return axis % rank
 
 
+def positives(axes: int | Ints, rank: int) -> Ints:
+    return tuple(positive(axis, rank) for axis in ((axes,) if isinstance(axes, int) else axes))
+
+
 def per_axis(size: int | Ints, count: int) -> Ints:
     sizes = (size,) * count if isinstance(size, int) else size
     expect(len(sizes) == count, f"needs {count} sizes, got {list(sizes)}")

@@ -16,6 +16,7 @@ from weightport.ir.model import Model
 from weightport.ir.shapes import Ints, Shape, identity, permute
 from weightport.ir.tensor import Frame, apply, collect
 from weightport.limits import MAX_NESTING, MAX_NODES, check_limit
+from weightport.wording import abridged
 
 _OF_THE_INPUT = ("batch_input_shape", "batch_shape", "input_dtype", "input_shape")  # on a Sequential's first layer
 
@@ -47,8 +48,7 @@ def read_model(
 
 
 def _listed(names: list[str]) -> str:
-    names = list(dict.fromkeys(names))
-    return ", ".join(map(repr, names[:3])) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    return abridged([repr(name) for name in dict.fromkeys(names)])
 
 
 def _walk(reading: Reading, model: Layer, input_shapes: Sequence[Ints], layouts: dict[int, Ints]) -> Model:

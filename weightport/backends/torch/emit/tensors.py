@@ -1,20 +1,15 @@
 """Arithmetic and rearrangement in PyTorch. Each op works in the layout that it is given, wherever it can."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 from weightport.backends.flatten import absorb, same_order
 from weightport.backends.source.syntax import Expression, Literal, call, listed, option, subscript, text
 from weightport.backends.torch.emit import windows
 from weightport.backends.torch.emit.writer import Result, Value, Writer
 from weightport.ir import ops
-from weightport.ir.shapes import Ints, channels_first, identity, invert, permute
+from weightport.ir.shapes import Ints, channels_first, identity, invert, permute, without_axes
 
 _INFIX = {"add": " + ", "subtract": " - ", "multiply": " * ", "divide": " / "}
-
-
-def _dropped(layout: Ints, gone: Container[int]) -> Ints:
-    kept = [axis for axis in layout if axis not in gone]
-    return tuple(map(sorted(kept).index, kept))
 
 
 def _common_layout(inputs: Sequence[Value]) -> Ints:
@@ -70,7 +65,7 @@ def reduce(w: Writer, op: ops.Reduce, x: Value) -> Result:
     result = call(
         method, option("dim", dims if len(dims) > 1 else dims[0], None), option("keepdim", op.keepdims, False)
     )
-    return result, x.layout if op.keepdims else _dropped(x.layout, op.axes)
+    return result, x.layout if op.keepdims else without_axes(x.layout, op.axes)
 
 
 def flatten(w: Writer, op: ops.Flatten, x: Value) -> Result:
@@ -101,7 +96,7 @@ def index(w: Writer, op: ops.Index, x: Value) -> Result:
         tensor, key, layout = w.arranged(x, identity(len(x.shape))), op.key, identity(len(op.output(x.shape)))
     else:
         gone = [axis for axis, entry in enumerate(op.key) if isinstance(entry, int)]
-        tensor, key, layout = w.held(x), permute(op.key, x.layout), _dropped(x.layout, gone)
+        tensor, key, layout = w.held(x), permute(op.key, x.layout), without_axes(x.layout, gone)
     return subscript(tensor, key), layout
 
 

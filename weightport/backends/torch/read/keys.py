@@ -9,6 +9,7 @@ from pathlib import Path
 from weightport.errors import MisfitError
 from weightport.ir.shapes import Ints
 from weightport.ir.weights import Weight
+from weightport.wording import abridged
 
 Shapes = Mapping[str, Ints]
 
@@ -84,8 +85,7 @@ def fit_keys(keys: Iterable[str] | Shapes, wanted: Iterable[str] | Shapes) -> di
 
 
 def _listed(heading: str, entries: Sequence[str]) -> list[str]:
-    more = [f"and {len(entries) - _SHOWN} more"] if len(entries) > _SHOWN else []
-    return [f"  {heading}: {', '.join([*entries[:_SHOWN], *more])}"] if entries else []
+    return [f"  {heading}: {abridged(entries, _SHOWN)}"] if entries else []
 
 
 def _fits(saved: Ints, wanted: Ints) -> bool:
@@ -138,6 +138,5 @@ def account(
     if renamed:
         notes.append(f"Matched dense layers by their shapes: read {', '.join(renamed)}.")
     weights = {name: saved[key] for name, key in fitted.items()}
-    return {name: w if w.shape == wanted[name] else w.reshape(wanted[name]) for name, w in weights.items()}, tuple(
-        notes
-    )
+    shaped = {name: w if w.shape == wanted[name] else w.reshape(wanted[name]) for name, w in weights.items()}
+    return shaped, tuple(notes)

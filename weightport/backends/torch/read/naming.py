@@ -8,9 +8,9 @@ from weightport.backends.torch.read.modules import Visit
 from weightport.backends.torch.read.values import Static
 from weightport.ir import ops
 from weightport.ir.tensor import Frame, Tensor
+from weightport.wording import abridged
 
 _HELPERS = (ops.Constant, ops.Parameter, ops.Flatten, ops.Reshape, ops.Transpose, ops.Pad)
-_SHOWN = 3
 
 
 def _main(visit: Visit, tensors: Sequence[Tensor]) -> Tensor | None:
@@ -65,5 +65,4 @@ def notes(tensors: Sequence[Tensor], context: Context) -> tuple[str, ...]:
 
 
 def _subject(names: list[str]) -> str:
-    more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
-    return names[0] if len(names) == 1 else f"Each of {', '.join(names[:_SHOWN])}{more}"
+    return names[0] if len(names) == 1 else f"Each of {abridged(names)}"

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from weightport.backends.reading import stays_finite
 from weightport.backends.torch.read import views
 from weightport.backends.torch.read.call import Call, reads
 from weightport.backends.torch.read.modules import stochastic_depth
@@ -30,7 +31,6 @@ _LOGIC: dict[str, ops.Operator] = {
     **dict.fromkeys(("logical_not", "bitwise_not"), "subtract"),
 }
 COMPARISONS = ("gt", "lt", "ge", "le", "greater", "less")
-_UNBOUNDED = ("log", "sqrt", "rsqrt", "exp", "divide", "power")
 
 
 def each(call: Call, x: View, op: ops.Op) -> View:
@@ -234,25 +234,13 @@ def _compare(call: Call, x: Operand, other: Operand) -> Any:
 
 
 def _is_finite(x: Operand) -> bool:
-    """Whether a branch is free of the functions that one guards with `where`, back to the last other kind of op."""
-    if not isinstance(x, View):
-        return bool(np.isfinite(x.weight.array() if isinstance(x, Static) else x).all())
-    pending, seen = [x.tensor], set()
-    while pending:
-        tensor = pending.pop()
-        if tensor not in seen and isinstance(tensor.op, ops.Activation | ops.Elementwise):
-            seen.add(tensor)
-            by_number = isinstance(divisor := tensor.inputs[-1].op, ops.Constant) and all(divisor.values)
-            name = getattr(tensor.op, "function", None) or getattr(tensor.op, "operator", None)
-            if name in _UNBOUNDED and not (name == "divide" and by_number):
-                return False
-            pending += tensor.inputs
-    return True
+    if isinstance(x, View):
+        return stays_finite(x.tensor)
+    return bool(np.isfinite(x.weight.array() if isinstance(x, Static) else x).all())
 
 
 @reads("Arithmetic", "where")
 def _where(call: Call, condition: Any, self: Operand, other: Operand) -> Any:
-    # Selection is by multiplication, which would let a NaN or an infinity through from the other branch.
     if isinstance(condition, Static):
         masks: list[Any] = [condition, Static.of(~condition.value)]
     else:

@@ -5,6 +5,7 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
+from weightport.backends.reading import einsum_terms
 from weightport.backends.torch.read.call import Call, reads
 from weightport.backends.torch.read.layers import dense
 from weightport.backends.torch.read.pointwise import combine, dropout, each, power, softmax, times
@@ -119,14 +120,7 @@ def _contract(call: Call, operands: Sequence[Value], terms: Sequence[str], resul
 
 @reads("Products", "einsum")
 def _einsum(call: Call, equation: str, tensors: Sequence[Value], path: Any) -> View:
-    given, arrow, result = equation.replace(" ", "").partition("->")
-    spare = "".join(letter for letter in string.ascii_letters if letter not in equation)
-    terms = given.split(",")
-    counts = [x.rank - len(term) + 3 if "..." in term else 0 for x, term in zip(tensors, terms, strict=True)]
-    dots = spare[: max(counts)]
-    result = result if arrow else "..." + "".join(sorted(c for c in given if c.isalpha() and given.count(c) == 1))
-    terms = [term.replace("...", dots[len(dots) - count :]) for term, count in zip(terms, counts, strict=True)]
-    return _contract(call, tensors, terms, result.replace("...", dots))
+    return _contract(call, tensors, *einsum_terms(equation.replace(" ", ""), [x.rank for x in tensors]))
 
 
 @reads("Products", "matmul", "mm", "bmm")

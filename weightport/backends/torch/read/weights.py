@@ -36,8 +36,7 @@ def _as_emitted(model: Model) -> dict[str, Weight]:
         return {}
     from weightport.backends.torch.emit import emit
 
-    blank = {key: Weight(shape, partial(np.zeros, shape), key) for key, shape in graph.weight_shapes.items()}
-    return {str(weight.origin): weight for weight in emit(replace(model, stored=blank)).weights.values()}
+    return {str(weight.origin): weight for weight in emit(model.blank()).weights.values()}
 
 
 def read_weights(model: Model, path: str | Path, droppable: Sequence[str] = (), any_names: bool = False) -> Model:

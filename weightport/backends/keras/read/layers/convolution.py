@@ -1,6 +1,6 @@
 """Convolution"""
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -181,21 +181,7 @@ def transposed(
     return activate(call, y, activation)
 
 
-def _given(call: Call, x: Value, kernel: Operand, as_groups: bool, data_format: DataFormat, *settings: Any) -> Value:
-    """Convolve with a kernel that is an argument: a constant, or a variable of a traced layer."""
-    if isinstance(kernel, Value) and not isinstance(kernel.tensor.op, ops.Parameter):
-        raise Refusal("its kernel is computed; only a variable or a constant is supported")
-    expect(len(kernel.shape) > 2 and 0 not in kernel.shape, f"bad kernel {list(kernel.shape)}")
-    weight = kernel.tensor.weights["value"] if isinstance(kernel, Value) else Weight.of(kernel)
-    x = call.image(x, data_format, len(weight.shape) - 2)
-    y = convolve(call, x, _as_groups(weight) if as_groups else weight, False, *settings)
-    y.tensor.trainable = isinstance(kernel, Value) and kernel.tensor.trainable
-    if isinstance(kernel, Value):
-        y.tensor.tie = (kernel.tensor.tie, as_groups)
-    return y
-
-
-@reads(operations="Conv")
+@reads(operations="Conv DepthwiseConv")
 def convolution_op(
     call: Call,
     x: Value,
@@ -205,17 +191,14 @@ def convolution_op(
     data_format: DataFormat = None,
     dilation_rate: Size = 1,
 ) -> Value:
-    return _given(call, x, kernel, False, data_format, strides, padding, dilation_rate)
-
-
-@reads(operations="DepthwiseConv")
-def depthwise_op(
-    call: Call,
-    x: Value,
-    kernel: Operand,
-    strides: Size = 1,
-    padding: Literal["valid", "same"] = "valid",
-    data_format: DataFormat = None,
-    dilation_rate: Size = 1,
-) -> Value:
-    return _given(call, x, kernel, True, data_format, strides, padding, dilation_rate)
+    """Convolve with a kernel that is an argument: a constant, or a variable of a traced layer."""
+    if isinstance(kernel, Value) and not isinstance(kernel.tensor.op, ops.Parameter):
+        raise Refusal("its kernel is computed; only a variable or a constant is supported")
+    expect(len(kernel.shape) > 2 and 0 not in kernel.shape, f"bad kernel {list(kernel.shape)}")
+    weight = kernel.tensor.weights["value"] if isinstance(kernel, Value) else Weight.of(kernel)
+    x, as_groups = call.image(x, data_format, len(weight.shape) - 2), call.kind == "DepthwiseConv"
+    y = convolve(call, x, _as_groups(weight) if as_groups else weight, False, strides, padding, dilation_rate)
+    y.tensor.trainable = isinstance(kernel, Value) and kernel.tensor.trainable
+    if isinstance(kernel, Value):
+        y.tensor.tie = (kernel.tensor.tie, as_groups)
+    return y

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from string import ascii_letters
 from typing import Any, Literal
 
 from weightport.backends.keras.read.call import Call, Operand, Value, positive, reads
@@ -11,6 +10,7 @@ from weightport.backends.keras.read.layers.arithmetic import combine
 from weightport.backends.keras.read.layers.normalisation import unit_norm
 from weightport.backends.keras.read.layers.shaping import expand_dims, reshape
 from weightport.backends.keras.read.network import Layer, Refusal
+from weightport.backends.reading import einsum_terms
 from weightport.ir import ops
 from weightport.ir.shapes import Ints, Shape, expect, known
 
@@ -46,17 +46,9 @@ def _terms(equation: str, ranks: list[int | None]) -> tuple[list[str], str]:
     equation = equation.replace(" ", "")
     term = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
     expect(len(equation) < 100 and re.fullmatch(rf"({term},)*{term}(->{term})?", equation), "bad equation")
-    operands, arrow, result = equation.partition("->")
-    terms = operands.split(",")
-    expect(len(terms) == len(ranks), f"{equation!r} takes {len(terms)} tensors, got {len(ranks)}")
-    if not arrow:
-        result = "..." + "".join(sorted(letter for letter in ascii_letters if operands.count(letter) == 1))
-    elided = [
-        max((rank or 0) - len(term) + 3, 0) if "..." in term else 0 for term, rank in zip(terms, ranks, strict=True)
-    ]
-    spare = "".join(letter for letter in ascii_letters if letter not in equation)[: max(elided)]
-    terms = [term.replace("...", spare[len(spare) - count :]) for term, count in zip(terms, elided, strict=True)]
-    return terms, result.replace("...", spare)
+    count = equation.count(",") + 1
+    expect(count == len(ranks), f"{equation!r} takes {count} tensors, got {len(ranks)}")
+    return einsum_terms(equation, [rank or 0 for rank in ranks])
 
 
 @reads(operations="Einsum")

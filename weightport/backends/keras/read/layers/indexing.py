@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from typing import Any
 
-from weightport.backends.keras.read.call import Call, DataFormat, Value, positive, reads
+from weightport.backends.keras.read.call import Call, DataFormat, Value, positive, positives, reads
 from weightport.backends.keras.read.layers.shaping import Sides, expand_dims, spatial_sides
 from weightport.backends.keras.read.network import Refusal
 from weightport.ir import ops
-from weightport.ir.shapes import Ints, Shape, expect, known
+from weightport.ir.shapes import Ints, Shape, expect, known, without_axes
 from weightport.limits import MAX_NODES, check_limit
 
 _SLICE = {"start", "stop", "step"}  # how configs, and Keras 2 in memory too, spell a slice
@@ -58,8 +58,8 @@ def _index(call: Call, x: Value, entries: list[slice | int | None]) -> Value:
     if None in ranges:
         return Value.of(call.node(ops.Index(tuple(ranges)), call.arranged(x).tensor))
     tensor = call.node(ops.Index(tuple(ranges[axis] for axis in x.layout)), x.tensor)
-    kept = [axis for axis in x.layout if not isinstance(ranges[axis], int)]
-    return Value(tensor, tuple(map(sorted(kept).index, kept)), x.entry if len(kept) == x.rank else None)
+    gone = [axis for axis, entry in enumerate(ranges) if isinstance(entry, int)]
+    return Value(tensor, without_axes(x.layout, gone), None if gone else x.entry)
 
 
 def cut(call: Call, x: Value, ranges: dict[int, slice | int]) -> Value:
@@ -127,13 +127,12 @@ def take(call: Call, x: Value, indices: int | Ints, axis: int) -> Value:
 
 @reads(operations="Flip")
 def flip(call: Call, x: Value, axis: int | Ints) -> Value:
-    axes = (axis,) if isinstance(axis, int) else axis
-    return cut(call, x, {positive(item, x.rank): slice(None, None, -1) for item in axes})
+    return cut(call, x, dict.fromkeys(positives(axis, x.rank), slice(None, None, -1)))
 
 
 @reads(operations="Roll")
 def roll(call: Call, x: Value, shift: int | Ints, axis: int | Ints) -> Value:
-    axes = (axis,) if isinstance(axis, int) else axis
+    axes = positives(axis, x.rank)
     shifts = (shift,) * len(axes) if isinstance(shift, int) else shift
     expect(len(shifts) == len(axes), "needs a shift for each axis")
     for item, by in zip(axes, shifts, strict=True):

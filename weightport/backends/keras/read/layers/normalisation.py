@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from weightport.backends.keras.read.call import Call, Operand, Value, positive, reads
+from weightport.backends.keras.read.call import Call, Operand, Value, positives, reads
 from weightport.backends.keras.read.layers.arithmetic import combine
 from weightport.backends.keras.read.layers.pooling import Axes, reduce, variance
 from weightport.backends.keras.read.network import Layer, Refusal
@@ -18,7 +18,7 @@ def _affine(call: Call, shape: Ints, scale: bool, center: bool) -> dict[str, Wei
 
 
 def _sorted_axes(x: Value, axis: int | Ints) -> Ints:
-    axes = tuple(sorted({positive(item, x.rank) for item in ((axis,) if isinstance(axis, int) else axis)}))
+    axes = tuple(sorted(set(positives(axis, x.rank))))
     expect(axes, "needs an axis")
     return axes
 

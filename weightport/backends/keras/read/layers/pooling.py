@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from weightport.backends.keras.read.call import Call, DataFormat, Value, per_axis, positive, reads
+from weightport.backends.keras.read.call import Call, DataFormat, Value, per_axis, positives, reads
 from weightport.backends.keras.read.layers.arithmetic import combine
 from weightport.ir import ops
-from weightport.ir.shapes import Ints, Padding, expect
+from weightport.ir.shapes import Ints, Padding, expect, without_axes
 
 Axes = int | Ints | None
 
@@ -43,11 +43,9 @@ def global_pool(call: Call, x: Value, data_format: DataFormat = None, keepdims: 
 
 
 def reduce(call: Call, kind: Literal["mean", "sum", "max", "min"], x: Value, axis: Axes, keepdims: bool) -> Value:
-    given = range(x.rank) if axis is None else (axis,) if isinstance(axis, int) else axis
-    axes = {positive(item, x.rank) for item in given}
+    axes = set(range(x.rank) if axis is None else positives(axis, x.rank))
     tensor = call.node(ops.Reduce(kind, tuple(sorted(map(x.axis, axes))), keepdims), x.tensor)
-    kept = [item for item in x.layout if keepdims or item not in axes]
-    return Value(tensor, tuple(map(sorted(kept).index, kept)))
+    return Value(tensor, x.layout if keepdims else without_axes(x.layout, axes))
 
 
 _REDUCTIONS: dict[str, Literal["mean", "sum", "max", "min"]] = {

@@ -4,9 +4,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from weightport.backends.keras.read.call import Call, DataFormat, Value, per_axis, positive, reads
+from weightport.backends.keras.read.call import Call, DataFormat, Value, per_axis, positives, reads
 from weightport.backends.keras.read.layers.arithmetic import combine
 from weightport.backends.keras.read.layers.indexing import cut
+from weightport.backends.keras.read.layers.training import noise
 from weightport.backends.keras.read.network import Refusal
 from weightport.ir import ops
 from weightport.ir.shapes import Ints, expect, known
@@ -51,7 +52,7 @@ def normalization(
     variance: Array | None = None,
     invert: bool = False,
 ) -> Value:
-    axes = sorted({positive(item, x.rank) for item in ((axis,) if isinstance(axis, int) else axis or ())})
+    axes = sorted(set(positives(() if axis is None else axis, x.rank)))
     shape = known(x.shape[item] for item in axes)
     if mean is None or variance is None:
         slots = [call.weight(size, statistic=True) for size in (shape, shape, ())]
@@ -171,5 +172,5 @@ def random_crop(call: Call, x: Value, height: int, width: int, data_format: Data
     x = call.image(x, data_format, 2)
     if call.training or (call.reading.major >= 3 and x.tensor.shape[1:3] != (height, width)):
         raise Refusal("is random here, or does in inference what differs between versions of Keras 3; use CenterCrop")
-    call.note("Augmentation and noise act in training only, and are left out")
+    x = noise(call, x)
     return resize(call, x, (height, width), crop_to_aspect_ratio=True, data_format=data_format)

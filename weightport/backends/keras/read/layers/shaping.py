@@ -4,10 +4,21 @@ import math
 from fractions import Fraction
 from typing import Literal
 
-from weightport.backends.keras.read.call import Call, DataFormat, Value, positive, reads
+from weightport.backends.keras.read.call import Call, DataFormat, Value, positive, positives, reads
 from weightport.backends.keras.read.network import Refusal
 from weightport.ir import ops
-from weightport.ir.shapes import Ints, Pads, Shape, channels_last, expect, identity, known, permute, product
+from weightport.ir.shapes import (
+    Ints,
+    Pads,
+    Shape,
+    channels_last,
+    expect,
+    identity,
+    known,
+    permute,
+    product,
+    without_axes,
+)
 
 Sides = int | tuple[int | tuple[int, int], ...]
 
@@ -78,7 +89,7 @@ def swap_axes(call: Call, x: Value, axis1: int, axis2: int) -> Value:
 
 @reads(operations="Moveaxis")
 def move_axis(call: Call, x: Value, source: int | Ints, destination: int | Ints) -> Value:
-    moved, places = (_axes(axes, x.rank) for axes in (source, destination))
+    moved, places = (positives(axes, x.rank) for axes in (source, destination))
     expect(len(moved) == len(places), "needs a destination for each source")
     order = [axis for axis in range(x.rank) if axis not in moved]
     for place, axis in sorted(zip(places, moved, strict=True)):
@@ -86,16 +97,12 @@ def move_axis(call: Call, x: Value, source: int | Ints, destination: int | Ints)
     return transpose(call, x, tuple(order))
 
 
-def _axes(axis: int | Ints, rank: int) -> Ints:
-    return tuple(positive(item, rank) for item in ((axis,) if isinstance(axis, int) else axis))
-
-
 @reads(operations="ExpandDims")
 def expand_dims(call: Call, x: Value, axis: int | Ints) -> Value:
     if axis == ():
         return x
     rank = x.rank + (1 if isinstance(axis, int) else len(axis))
-    added = _axes(axis, rank)
+    added = positives(axis, rank)
     key = tuple(None if item in added else ops.WHOLE for item in range(rank))
     return Value.of(call.node(ops.Index(key), call.arranged(x).tensor))
 
@@ -106,11 +113,10 @@ def squeeze(call: Call, x: Value, axis: int | Ints | None = None) -> Value:
         if call.reading.batch == 1:
             raise Refusal("squeezes the batch of 1 away; name the axes")
         axis = tuple(item for item, n in enumerate(x.shape) if n == 1)
-    dropped = _axes(axis, x.rank)
+    dropped = positives(axis, x.rank)
     expect(all(x.shape[item] == 1 for item in dropped), f"the axes {list(dropped)} of {list(x.shape)} are not 1 long")
-    kept = [item for item in x.layout if item not in dropped]
     tensor = call.node(ops.Index(tuple(0 if item in dropped else ops.WHOLE for item in x.layout)), x.tensor)
-    return Value(tensor, tuple(map(sorted(kept).index, kept)))
+    return Value(tensor, without_axes(x.layout, dropped))
 
 
 def spatial_sides(call: Call, sides: Sides) -> Pads:
