@@ -157,6 +157,13 @@ def test_one_error_lists_every_refused_layer(suffix, tmp_path):
     assert "'bicubic'" in problems["inner/cubic"]
 
 
+@pytest.mark.parametrize("branch", [K.log, K.sqrt, lambda x: 1 / x, lambda x: float("-inf")])
+def test_a_where_that_hides_a_nan_or_an_infinity_is_refused(branch, tmp_path):
+    net = functional(keras, (4,), lambda x: K.where(x > 0, branch(x), x))
+    with pytest.raises(UnsupportedError, match="infinite or NaN"):
+        read_file(save(net, tmp_path / "net.keras"))
+
+
 def test_a_quantised_layer_is_refused(tmp_path):
     net = functional(keras, (4,), L.Dense(2, name="small"))
     net.quantize("int8")

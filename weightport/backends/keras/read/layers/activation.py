@@ -4,11 +4,14 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal
 
+import numpy as np
+
 from weightport.backends.keras.read.call import Call, Operand, Value, positive, reads
 from weightport.backends.keras.read.layers.arithmetic import combine
 from weightport.backends.keras.read.layers.indexing import split
 from weightport.backends.keras.read.layers.pooling import reduce
 from weightport.backends.keras.read.network import Layer, Refusal
+from weightport.backends.reading import stays_finite
 from weightport.ir import ops
 from weightport.ir.shapes import Ints, expect, known, permute
 
@@ -186,11 +189,17 @@ def hard_shrink(call: Call, x: Value, threshold: float = 0.5) -> Value:
 
 @reads(operations="Threshold")
 def threshold_op(call: Call, x: Value, threshold: float, default_value: float) -> Value:
-    return where(call, combine(call, "greater", x, threshold), x, default_value)
+    return _select(call, combine(call, "greater", x, threshold), x, default_value)
 
 
 @reads(operations="Where")
 def where(call: Call, condition: Value, x1: float | Operand, x2: float | Operand) -> Value:
+    if not all(stays_finite(x.tensor) if isinstance(x, Value) else np.isfinite(x).all() for x in (x1, x2)):
+        raise Refusal("chooses between values that may be infinite or NaN")
+    return _select(call, condition, x1, x2)
+
+
+def _select(call: Call, condition: Value, x1: float | Operand, x2: float | Operand) -> Value:
     otherwise = call.each(ops.Rescale((-1.0,), (1.0,)), condition)
     return combine(call, "add", combine(call, "multiply", condition, x1), combine(call, "multiply", otherwise, x2))
 
