@@ -10,7 +10,8 @@ import torchvision
 from safetensors.torch import load_file, save_file
 
 from tests.calibration import calibrate_keras, calibrate_torch
-from tests.into.test_fit import assert_close, noise, run
+from tests.into import nets
+from tests.into.test_fit import assert_close, into, noise, run
 
 sweep = pytest.mark.sweep
 PAIRS = [pytest.param("vgg16", "VGG16", marks=sweep), pytest.param("densenet121", "DenseNet121", marks=sweep)]
@@ -56,6 +57,15 @@ def test_a_converted_model_goes_back_into_its_class_unchanged(cli, tmp_path):
         result = cli("convert", *arguments, "--no-verify")
         assert result.exit_code == 0, result.output
     torch.testing.assert_close(load_file(tmp_path / "out/model.safetensors"), source.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("to", ["keras", "torch"])
+def test_load_takes_its_weights_from_the_folder_or_from_elsewhere(tmp_path, to):
+    source = calibrate_keras(nets.in_keras(classes=5))
+    done = into(source, to, f"in_{to}", tmp_path / "out")
+    names = runpy.run_path(str(done.folder / "model.py"))
+    model, x = names["load"](names["WEIGHTS"].rename(tmp_path / done.manifest.weights_file)), noise(12, 10, 3)
+    assert_close(model(x) if to == "keras" else run(model, x).softmax(1), source(x))
 
 
 STRIDE, POOL = r"its stride is", "its count_padding is"

@@ -14,17 +14,17 @@ WEIGHTS_FILES: dict[Framework, str] = {"torch": "model.safetensors", "keras": "m
 
 _LOAD = {
     "torch": '''
-def load():
+def load(weights=WEIGHTS):
     """The network with its weights, ready for inference."""
     model = build()
-    model.load_state_dict(load_file(Path(__file__).with_name("model.safetensors")))
+    model.load_state_dict(load_file(weights))
     return model.eval()
 ''',
     "keras": '''
-def load():
+def load(weights=WEIGHTS):
     """The network with its weights."""
     model = build()
-    model.load_weights(str(Path(__file__).with_name("model.weights.h5")))
+    model.load_weights(str(weights))
     return model
 ''',
 }
@@ -58,10 +58,11 @@ def _is_in_working_directory(module: str) -> bool:
 
 def source(model: Model, target: Target, framework: Framework) -> str:
     imports, build = _build(target)
-    imports += ["from pathlib import Path", *(["from safetensors.torch import load_file"] * (framework == "torch"))]
+    imports += ["from safetensors.torch import load_file"] * (framework == "torch")
     graph = model.graph
     inputs, outputs = (
         [permute(graph[name].shape, layout) for name, layout in zip(names, layouts, strict=True)]
         for names, layouts in zip((graph.inputs, graph.outputs), target.layouts, strict=True)
     )
-    return assemble(model, framework, (inputs, outputs), imports, [build, _LOAD[framework]], inference=False)
+    parts = [build, _LOAD[framework]]
+    return assemble(model, framework, (inputs, outputs), imports, parts, False, WEIGHTS_FILES[framework])

@@ -43,6 +43,7 @@ def assemble(
     imports: Iterable[str],
     parts: Sequence[str],
     inference: bool,
+    weights_file: str | None = None,
 ) -> str:
     """A whole module. `shapes` are those of the inputs and of the outputs."""
     origin = model.source.framework
@@ -57,7 +58,7 @@ def assemble(
         needed, function = preprocess_source(model.preprocessing, framework)
         imports, parts = [*imports, *needed], [*parts, function]
     docstring = "\n\n".join(textwrap.fill(paragraph, WIDTH - 3) for paragraph in paragraphs)
-    weights = f'WEIGHTS = Path(__file__).with_name("{WEIGHTS_FILES[framework]}")'
+    weights = f'WEIGHTS = Path(__file__).with_name("{weights_file or WEIGHTS_FILES[framework]}")'
     head = "\n\n".join([f'"""{docstring}\n"""', _imports([*imports, "from pathlib import Path"]), weights])
     return "\n\n\n".join([head, *(part.strip("\n") for part in parts)]) + "\n"
 
