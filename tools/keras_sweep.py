@@ -7,23 +7,17 @@ user would, and has to give the same graph when it is read live. Logits are comp
 they come, and a second run takes up what is missing there.
 """
 
-import argparse
-import gc
-import json
 import runpy
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from tools.sweeping import Result, compared, sweep, sweep_parser
 from weightport.backends.keras.read import read_file, read_live
 from weightport.backends.torch.emit import emit
 from weightport.ir.model import Model
 from weightport.sources.calibration import calibrate_keras, sample
 
-LIMIT = 1e-4
 SHAPE = (96, 96, 3)
 
 
@@ -37,7 +31,7 @@ def _structure(model: Model) -> list[Any]:
     return [(node.name, node.op, node.inputs) for node in model.graph.nodes]
 
 
-def measure(name: str) -> dict[str, Any]:
+def measure(name: str) -> Result:
     """The relative error of the logits, and how much they differ between two inputs."""
     import keras
     import torch
@@ -57,38 +51,15 @@ def measure(name: str) -> dict[str, Any]:
         with torch.no_grad():
             module = runpy.run_path(str(Path(folder, "model.py")))["load"]()
             found = module(torch.tensor(x.transpose(0, 3, 1, 2))).numpy()
-    size = np.abs(expected).max()
-    error, spread = float(np.abs(expected - found).max() / size), float(np.abs(expected[0] - expected[1]).max() / size)
-    passed = error <= LIMIT and spread > 100 * LIMIT and live == _structure(model)
-    return {"passed": passed, "error": error, "spread": spread, "nodes": len(model.graph.nodes)}
+    result = compared([expected], [found])
+    return result | {"passed": result["passed"] and live == _structure(model), "nodes": len(model.graph.nodes)}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = sweep_parser(__doc__, "keras-sweep.jsonl")
     parser.add_argument("names", nargs="*", help="all of them, if none is given")
-    parser.add_argument("--results", type=Path, default=Path("keras-sweep.jsonl"))
-    parser.add_argument("--seconds", type=float, default=float("inf"), help="start no model after this long")
-    arguments = parser.parse_args()
-    deadline = time.monotonic() + arguments.seconds
-    lines = arguments.results.read_text().splitlines() if arguments.results.exists() else []
-    rows = {row["name"]: row for row in map(json.loads, lines)}
-    wanted = arguments.names or names()
-    for name in wanted:
-        if name not in rows and time.monotonic() < deadline:
-            try:
-                result = measure(name)
-            except Exception as error:  # one model's failure is a result, and must not end the sweep
-                result = {"passed": False, "failure": f"{type(error).__name__}: {error}"[:600]}
-            rows[name] = {"name": name, **result}
-            with arguments.results.open("a") as file:
-                print(json.dumps(rows[name]), file=file)
-            print(name, result, flush=True)
-            gc.collect()
-    done = [rows[name] for name in wanted if name in rows]
-    passed = [row["error"] for row in done if row["passed"]]
-    print(f"{len(passed)} passed, {len(done) - len(passed)} failed, {len(wanted) - len(done)} to do")
-    print(f"Errors of those that passed: median {np.median(passed or 0):.1e}, largest {max(passed, default=0):.1e}")
-    raise SystemExit(len(passed) != len(wanted))
+    given = parser.parse_args()
+    sweep(given.names or names(), measure, given)
 
 
 if __name__ == "__main__":

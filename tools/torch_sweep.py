@@ -6,13 +6,10 @@ Weights are seeded and calibrated, and the Keras model is the `model.keras` that
 mode. Results are appended to FILE as they come, and a second run takes up what is missing there.
 """
 
-import argparse
 import gc
-import json
 import random
 import re
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,11 +17,12 @@ from unittest import mock
 
 import numpy as np
 
+from tools.sweeping import Result, compared, sweep, sweep_parser
 from weightport.backends.keras.emit import emit
 from weightport.backends.torch.read import read_live
+from weightport.ir.shapes import invert
 from weightport.sources.calibration import calibrate_torch, sample
 
-LIMIT = 1e-4
 SIZE = 96
 _TRANSFORMERS = ("vit_", "swin_", "maxvit_")
 _TIMM_COUNT, _TIMM_TRIES, _TIMM_PARAMETERS = 40, 4, 30e6
@@ -101,8 +99,7 @@ def create(collection: str, name: str) -> tuple[Any, tuple[int, ...]]:
         return models.get_model(name, **options), (3, size, size)
 
 
-def measure(module: Any, shape: tuple[int, ...]) -> dict[str, Any]:
-    """The largest relative error of any output, and how much the outputs differ between two inputs."""
+def measure(module: Any, shape: tuple[int, ...]) -> Result:
     import keras
     import torch
     from torch.utils._pytree import tree_leaves
@@ -116,44 +113,20 @@ def measure(module: Any, shape: tuple[int, ...]) -> dict[str, Any]:
         emit(model).write(Path(folder))
         net = keras.saving.load_model(Path(folder) / "model.keras")
     found = keras.tree.flatten(net(x.transpose(model.input_layouts[0]), training=False))
-    outputs = zip(expected, found, model.output_layouts, strict=True)
-    errors = [np.abs(a.transpose(layout) - np.asarray(b)).max() / np.abs(a).max() for a, b, layout in outputs]
-    error, spread = float(np.max(errors)), float(min(np.abs(a[0] - a[1]).max() / np.abs(a).max() for a in expected))
+    found = [np.asarray(y).transpose(invert(layout)) for y, layout in zip(found, model.output_layouts, strict=True)]
     transposes = sum(node.op.name == "transpose" for node in model.graph.nodes)
-    passed = error <= LIMIT and spread > 100 * LIMIT
-    return {"passed": passed, "error": error, "spread": spread, "transposes": transposes, "notes": len(model.notes)}
+    return compared(expected, found) | {"transposes": transposes, "notes": len(model.notes)}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = sweep_parser(__doc__, "torch-sweep.jsonl")
     parser.add_argument("collection", choices=["torchvision", "segmenters", "transformers", "timm"])
-    parser.add_argument("--results", type=Path, default=Path("torch-sweep.jsonl"))
-    parser.add_argument("--seconds", type=float, default=float("inf"), help="start no model after this long")
     parser.add_argument("--seed", type=int, default=0, help="of the draw from timm")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="these models of the collection")
-    arguments = parser.parse_args()
+    given = parser.parse_args()
     gc.disable()  # collecting once for each model is enough, and much quicker
-    deadline = time.monotonic() + arguments.seconds
-    lines = arguments.results.read_text().splitlines() if arguments.results.exists() else []
-    rows = {row["name"]: row for row in map(json.loads, lines) if row["collection"] == arguments.collection}
-    wanted = arguments.only or names(arguments.collection, arguments.seed)
-    for name in wanted:
-        if name not in rows and time.monotonic() < deadline:
-            try:
-                result = measure(*create(arguments.collection, name))
-            except Exception as error:  # one model's failure is a result, and must not end the sweep
-                result = {"passed": False, "failure": f"{type(error).__name__}: {error}"[:600]}
-            rows[name] = {"collection": arguments.collection, "name": name, **result}
-            with arguments.results.open("a") as file:
-                print(json.dumps(rows[name]), file=file)
-            print(name, result, flush=True)
-            gc.collect()
-            gc.freeze()  # what is left is the frameworks' own, and slow to walk through again
-    done = [rows[name] for name in wanted if name in rows]
-    passed = [row["error"] for row in done if row["passed"]]
-    print(f"{len(passed)} passed, {len(done) - len(passed)} failed, {len(wanted) - len(done)} to do")
-    print(f"Errors of those that passed: median {np.median(passed or 0):.1e}, largest {max(passed, default=0):.1e}")
-    raise SystemExit(len(passed) != len(wanted))
+    wanted = given.only or names(given.collection, given.seed)
+    sweep(wanted, lambda name: measure(*create(given.collection, name)), given, collection=given.collection)
 
 
 if __name__ == "__main__":

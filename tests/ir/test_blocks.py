@@ -20,7 +20,6 @@ def test_scopes_become_a_tree_with_each_blocks_inputs_and_outputs():
     assert outline(root) == [{"body": inner}, "relu"]
     body = root.items[0]
     assert (body.inputs, body.outputs) == (["input"], ["body.last.add"])
-    assert (body.is_chain, body.items[0].is_chain) == (True, False)
 
 
 def test_an_interrupted_block_is_dissolved():

@@ -1,7 +1,6 @@
 """A graph as a tree of blocks, for the emitters and for plots."""
 
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 from weightport.ir.graph import Graph, Node, Scope
 from weightport.ir.ops import Input
@@ -16,16 +15,6 @@ class Block:
     items: list["Block | Node"] = field(default_factory=list)
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
-
-    @property
-    def is_chain(self) -> bool:
-        """Whether each item reads the one before it, and nothing else."""
-        ends = [
-            (item.inputs, item.outputs) if isinstance(item, Block) else (list(item.inputs), [item.name])
-            for item in self.items
-        ]
-        links = pairwise([([], self.inputs), *ends, (self.outputs, [])])
-        return all(len(given) == 1 and taken == given for (_, given), (taken, _) in links)
 
 
 def nest(graph: Graph) -> Block:

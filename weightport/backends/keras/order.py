@@ -12,6 +12,19 @@ def snake_case(name: str) -> str:
     return re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", re.sub(r"\W+", "", name)).lower()
 
 
+def depths(
+    steps: Sequence[T], inputs_of: Callable[[T], Iterable[T]], layer_of: Callable[[T], Hashable]
+) -> dict[T, int]:
+    """How far from the outputs Keras puts each of these calls, which come after their inputs."""
+    found: dict[T, int] = {}
+    deepest: dict[Hashable, int] = {}
+    for step in reversed(steps):
+        found[step] = deepest[layer_of(step)] = max(found.get(step, 0), deepest.get(layer_of(step), 0))
+        for parent in inputs_of(step):
+            found[parent] = max(found.get(parent, 0), found[step] + 1)
+    return found
+
+
 def call_order(
     outputs: Sequence[T], inputs_of: Callable[[T], Iterable[T]], layer_of: Callable[[T], Hashable]
 ) -> list[T]:
@@ -28,10 +41,6 @@ def call_order(
             seen.add(step)
             met.setdefault(layer_of(step), step)
             stack += [(step, True), *((parent, False) for parent in reversed(list(inputs_of(step))))]
-    depths: dict[T, int] = {}
-    layer_depths: dict[Hashable, int] = {}
-    for step in reversed(finished):
-        depth = layer_depths[layer_of(step)] = max(depths.get(step, 0), layer_depths.get(layer_of(step), 0))
-        for parent in inputs_of(step):
-            depths[parent] = max(depths.get(parent, 0), depth + 1)
+    depth = depths(finished, inputs_of, layer_of)
+    layer_depths = {layer_of(step): depth[step] for step in reversed(finished)}
     return [met[layer] for layer in sorted(met, key=lambda layer: -layer_depths[layer])]

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.calibration import calibrate_keras
 from weightport.backends.keras import emit as keras_emit
 from weightport.backends.keras.read import read_file, read_live
 from weightport.backends.torch import emit as torch_emit
@@ -101,8 +100,3 @@ def check(net, folder, routes=("keras", "h5", "live", "again"), shapes=None, lim
             models[route] = read_file(save(net, folder / f"net.{route}"))
         assert error(expected, run_torch(models[route], inputs)) <= limit, route
     return models[routes[0]]
-
-
-def check_deep(net, folder, routes=("keras",)):
-    calibrate_keras(net)
-    return check(net, folder, routes, limit=1e-4)

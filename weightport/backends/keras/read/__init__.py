@@ -6,11 +6,10 @@ from typing import Any
 from weightport.backends.keras.read.files import sniff
 from weightport.backends.keras.read.positional import read_weights, weight_shapes
 from weightport.backends.keras.read.saved import read_file
-from weightport.backends.keras.read.supported import supported_table
 from weightport.ir.model import Model
 from weightport.ir.shapes import Ints
 
-__all__ = ["read_file", "read_live", "read_weights", "sniff", "supported_table", "weight_shapes"]
+__all__ = ["read_file", "read_live", "read_weights", "sniff", "weight_shapes"]
 
 
 def read_live(model: Any, input_shapes: Sequence[Ints] = ()) -> Model:

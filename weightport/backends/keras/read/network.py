@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from weightport.backends.keras.order import depths
 from weightport.errors import WeightportError
 from weightport.ir.shapes import Ints, Shape
 from weightport.ir.weights import Weight
@@ -109,13 +110,8 @@ class Network:
         if self.traced or max(Counter(step.layer for step in order).values(), default=1) == 1:
             return order
         # The calls of a shared layer are told apart by counting them, so they have to come in Keras' own order.
-        depths: dict[Step, int] = {}
-        deepest: dict[Layer, int] = {}
-        for step in reversed(order):
-            depths[step] = deepest[step.layer] = max(depths.get(step, 0), deepest.get(step.layer, 0))
-            for parent in parents[step]:
-                depths[parent] = max(depths.get(parent, 0), depths[step] + 1)
-        return sorted(depths, key=lambda step: -depths[step])
+        depth = depths(order, parents.__getitem__, lambda step: step.layer)
+        return sorted(depth, key=lambda step: -depth[step])
 
 
 def chain(layers: list[Layer], entry: Layer) -> Network:

@@ -187,7 +187,7 @@ def _translate(reading: Reading, layer: Layer, args: list[Any], kwargs: dict[str
         raise ShapeError("is shared between tensors that need weights of different shapes")
     layer.slots = call.slots
     if any(key.endswith(TRAINING_AIDS) for key in config):
-        call.note("Regularizers and constraints belong to Keras' training loop, and are not carried over")
+        call.note(layers.training.AIDS_LEFT_OUT)
     if layer.policy not in ("float32", "_infer"):
         call.note(f"The result computes in float32, where the source's dtype policy is {layer.policy}")
     reading.nodes += len(call.made)

@@ -8,7 +8,7 @@ from weightport.backends.torch.read.keys import fit_keys
 from weightport.backends.torch.read.weights import load_checkpoint, read_weights
 from weightport.ir.model import Model
 
-__all__ = ["fit_keys", "load_checkpoint", "read_checkpoint", "read_live", "read_weights", "sniff", "supported_ops"]
+__all__ = ["fit_keys", "load_checkpoint", "read_checkpoint", "read_live", "read_weights", "sniff"]
 
 
 def read_live(module: Any, input_shapes: Sequence[Sequence[int]]) -> Model:
@@ -16,10 +16,3 @@ def read_live(module: Any, input_shapes: Sequence[Sequence[int]]) -> Model:
     from weightport.backends.torch.read.live import read_module  # a conversion from a checkpoint need not load these
 
     return read_module(module, input_shapes)
-
-
-def supported_ops() -> dict[str, list[str]]:
-    """The ATen ops that `read_live` reads, by group."""
-    from weightport.backends.torch.read.evaluation import op_groups
-
-    return op_groups()

@@ -7,7 +7,6 @@ from typing import Any
 from weightport.backends.torch.read import pointwise, pools, products, rearrange, resampling  # noqa: F401 (fill READERS)
 from weightport.backends.torch.read.call import READERS, Call, Context
 from weightport.backends.torch.read.steps import Step
-from weightport.backends.torch.read.trace import SPLITS
 from weightport.backends.torch.read.values import BATCH, Refusal, Static, View, refuse_unless
 
 # These say where and how a tensor is stored, or which kernel computes it.
@@ -26,15 +25,6 @@ _COPIES = {"alias", "clone", "contiguous", "lift_fresh_copy", "to", "_to_copy", 
 _INDICES = "uses the indices of maxima"
 _PREDICATES = {*pointwise.COMPARISONS, "eq", "ne"}
 _RECURRENT = ("lstm", "gru", "rnn_")
-
-
-def op_groups() -> dict[str, list[str]]:
-    """The ATen ops that can be read, by group."""
-    groups: dict[str, list[str]] = {}
-    for name, reader in READERS.items():
-        groups.setdefault(reader.group, []).append(name)
-    groups["Indexing"] += SPLITS
-    return {group: sorted(names, key=lambda name: name.lstrip("_")) for group, names in sorted(groups.items())}
 
 
 def leaves(argument: Any) -> list[Any]:

@@ -7,6 +7,7 @@ from weightport.backends.keras.read.network import Refusal
 from weightport.ir import ops
 from weightport.ir.shapes import Shape
 
+AIDS_LEFT_OUT = "Regularizers and constraints belong to Keras' training loop, and are not carried over"
 _AUGMENTATIONS = """
     AugMix CutMix MixUp RandAugment RandomBrightness RandomColorDegeneration RandomColorJitter RandomContrast
     RandomElasticTransform RandomErasing RandomFlip RandomGaussianBlur RandomGrayscale RandomHeight RandomHue
@@ -68,7 +69,7 @@ def augmentation(call: Call, x: Value, **_: Any) -> Value:
 
 @reads("ActivityRegularization")
 def activity_penalty(call: Call, x: Value, l1: float = 0.0, l2: float = 0.0) -> Value:
-    call.note("Regularizers and constraints belong to Keras' training loop, and are not carried over")
+    call.note(AIDS_LEFT_OUT)
     return x
 
 
