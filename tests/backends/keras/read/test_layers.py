@@ -148,6 +148,7 @@ ROWS = {
         IMAGE,
         lambda x: [f(positive(x)) for f in (K.sqrt, K.rsqrt, K.log, K.exp, K.erf, K.sin, K.reciprocal, K.log1p)],
     ),
+    "where, by a number": (IMAGE, lambda x: [K.where(K.relu(x), x, 2.0), K.where(x <= 0, x, 2.0)]),
     "comparisons": (IMAGE, lambda x: [K.where(x > 1, x, -x), K.cast(x <= 0, "float32"), K.threshold(x, 0.5, 2.0)]),
     # Merging and arithmetic
     "merges": (

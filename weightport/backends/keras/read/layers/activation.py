@@ -196,6 +196,8 @@ def threshold_op(call: Call, x: Value, threshold: float, default_value: float) -
 def where(call: Call, condition: Value, x1: float | Operand, x2: float | Operand) -> Value:
     if not all(stays_finite(x.tensor) if isinstance(x, Value) else np.isfinite(x).all() for x in (x1, x2)):
         raise Refusal("chooses between values that may be infinite or NaN")
+    if condition.tensor.op != ops.Elementwise("greater"):  # any number but 0 is true
+        condition = combine(call, "greater", _apply(call, "abs", condition), 0.0)
     return _select(call, condition, x1, x2)
 
 
