@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import weightport
 from tests.tiny import LOCATION, tiny, weighted
+from tools.fuzzing import places
 from weightport import WeightportError, limits
 from weightport.ir import input, network
 from weightport.ir.model import Preprocessing, Source
@@ -94,13 +95,6 @@ def test_a_missing_or_huge_file_is_refused_unread(tmp_path):
         file.truncate(limits.MAX_CONFIG_BYTES + 1)
     with pytest.raises(WeightportError, match="limit"):
         read_manifest(tmp_path)
-
-
-def places(value):
-    """Each container in JSON data, once with each of its keys."""
-    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
-        yield value, key
-        yield from places(value[key])
 
 
 LEAVES = st.none() | st.booleans() | st.integers(-2, 5) | st.integers() | st.floats() | st.text(max_size=3)

@@ -2,16 +2,18 @@
 
     python -m tools.fuzz_keras_config -max_total_time=120
 
-Bytes choose edits to the JSON tree of a valid config, since random bytes would hardly get past the JSON parser.
+Bytes choose edits to the JSON tree of a valid config.
 An edited config has to be refused with a `WeightportError`, or give a graph that survives its own JSON form.
 """
 
 import copy
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from typing import Any
+
+from tools.fuzzing import places
 
 ODD_VALUES: list[Any] = [
     None, True, False, 0, 1, -1, 2, 3, -7, 2**31, 10**400, 0.5, -0.0, 1e308, float("inf"), float("nan"), "", "same",
@@ -41,24 +43,18 @@ def configs() -> list[Any]:
     return [handmade.KERAS_1, *(json.loads(net.to_json(), object_hook=relevant) for net in nets)]
 
 
-def _places(data: Any) -> Iterator[tuple[Any, Any]]:
-    for key in data if isinstance(data, dict) else range(len(data)) if isinstance(data, list) else ():
-        yield data, key
-        yield from _places(data[key])
-
-
 def edited(seeds: list[Any], below: Callable[[int], int]) -> Any:
     """One of the configs after a few edits. `below(n)` picks a number under `n`."""
     config = json.loads(json.dumps(seeds[below(len(seeds))]))
     for _ in range(1 + below(3)):
-        places = list(_places(config))
-        if not places:
+        found = list(places(config))
+        if not found:
             break
-        (holder, key), kind = places[below(len(places))], below(8)
+        (holder, key), kind = found[below(len(found))], below(8)
         if kind == 0:
             del holder[key]
             continue
-        donors = list(_places(seeds[below(len(seeds))])) if kind < 4 else []
+        donors = list(places(seeds[below(len(seeds))])) if kind < 4 else []
         donors = [place for place in donors if kind == 1 or place[1] == key]
         donor, at = donors[below(len(donors))] if donors else (ODD_VALUES, below(len(ODD_VALUES)))
         holder[key] = copy.deepcopy(donor[at])

@@ -18,7 +18,7 @@ with atheris.instrument_imports(include=["weightport"]):
     from weightport.manifest import NAME, parse_manifest
 
 from tests.ir.test_ops import FITS
-from tests.test_manifest import places
+from tools.fuzzing import places
 
 SEEDS = [path.read_text() for path in sorted(Path(__file__).parents[1].glob(f"tests/fixtures/format1/*/{NAME}"))]
 OPS = [json.dumps(encode(op)) for op, _, _ in FITS]
@@ -26,7 +26,6 @@ ODD = [None, True, 0, -1, 1, 2, 2**31, 10**400, 0.5, float("nan"), "inf", "", "s
 
 
 def edit(data: Any, choose: Any) -> None:
-    """Edit a manifest as a tree, since random bytes seldom get past the JSON parser."""
     while choose.remaining_bytes():
         nodes = data["graph"]["nodes"]
         node = choose.PickValueInList(nodes)

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.backends.torch.read.parity import run_converted
 from weightport.backends.keras import emit as keras_emit
 from weightport.backends.keras.read import read_file, read_live
-from weightport.backends.torch import emit as torch_emit
-from weightport.ir.shapes import invert, permute
+from weightport.ir.shapes import permute
 
 LIMIT = 1e-5
 
@@ -52,15 +52,7 @@ def run_keras(net, inputs):
 
 def run_torch(model, inputs):
     """The results of the emitted module, in the source's layout."""
-    import torch
-
-    emitted, module = torch_emit.emit(model), torch_emit.build(model)
-    ways_in = map(permute, model.input_layouts, emitted.input_layouts)
-    with torch.no_grad():
-        results = module(*(torch.tensor(x.transpose(way)) for x, way in zip(inputs, ways_in, strict=True)))
-    ways_out = map(permute, model.output_layouts, emitted.output_layouts)
-    results = results if isinstance(results, tuple) else [results]
-    return [y.detach().numpy().transpose(invert(way)) for y, way in zip(results, ways_out, strict=True)]
+    return run_converted(model, "torch", inputs)[1]
 
 
 def error(expected, actual):

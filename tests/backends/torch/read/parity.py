@@ -29,7 +29,7 @@ class Net(nn.Module):
 def run_torch(module, inputs):
     with torch.no_grad():
         outputs = flattened(module(*(torch.tensor(np.array(x, order="C")) for x in inputs)))
-    return [y.numpy() for y in outputs if y is not None]
+    return [y.detach().numpy() for y in outputs if y is not None]
 
 
 def run_converted(model, framework, inputs):
