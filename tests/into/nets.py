@@ -63,3 +63,12 @@ def bare_norm():
     from torch import nn
 
     return nn.Sequential(nn.BatchNorm1d(4, eps=1e-2, affine=False), nn.Linear(4, 4))
+
+
+def tutorial():
+    """As PyTorch's examples have it: the ReLU after the pool, and a log-softmax."""
+    from torch import nn
+
+    return nn.Sequential(
+        nn.Conv2d(3, 4, 3), nn.MaxPool2d(2), nn.ReLU(), nn.Flatten(), nn.Linear(24, 3), nn.LogSoftmax(1)
+    )

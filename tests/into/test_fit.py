@@ -77,6 +77,20 @@ def test_the_command_verifies_the_class_and_the_folder_stands_alone(tmp_path, cl
     assert loaded.stdout == "Net False\n", loaded.stderr
 
 
+@pytest.mark.parametrize("activation", ["softmax", "log_softmax", None])
+def test_a_relu_may_follow_its_pool_and_a_log_softmax_may_end_the_class(tmp_path, activation):
+    layers = keras.layers
+    body = [layers.Conv2D(4, 3, activation="relu"), layers.MaxPooling2D(), layers.Flatten()]
+    source = calibrate_keras(keras.Sequential([keras.Input((8, 6, 3)), *body, layers.Dense(3, activation)]))
+    result = weightport.convert(source, "torch", tmp_path / "out", into=f"{NETS}:tutorial")
+    assert result.report.passed
+    assert ("returns log-probabilities" in " ".join(result.manifest.notes)) == (activation != "log_softmax")
+    x = noise(8, 6, 3)
+    scores = np.asarray(source(x))
+    expected = scores if activation == "softmax" else keras.ops.softmax(scores)
+    assert_close(run(runpy.run_path(str(tmp_path / "out/model.py"))["load"](), x).exp(), expected)
+
+
 def dense_pair(shared=False):
     first = nn.Linear(4, 4)
     return calibrate_torch(nn.Sequential(first, nn.Tanh(), first if shared else nn.Linear(4, 4)), (4,))

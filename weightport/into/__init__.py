@@ -7,6 +7,7 @@ from typing import Any
 
 from weightport import progress
 from weightport.backends.emitted import Emitted
+from weightport.backends.torch.read.keys import COUNTER
 from weightport.backends.variables import variables
 from weightport.errors import WeightportError
 from weightport.into import source, weights
@@ -20,11 +21,26 @@ from weightport.ir.simplify import needed, simplify
 
 __all__ = ["fit"]
 
+_RETURNS = {"softmax": "probabilities", "log-softmax": "log-probabilities"}
 
-def _final_softmaxes(graph: Graph) -> set[int]:
-    """The places of the outputs that are a softmax over classes."""
+
+def _final_softmaxes(graph: Graph) -> set[tuple[int, str]]:
+    """The place and the kind of each output that is a softmax over classes."""
     nodes = [graph[name] for name in graph.outputs]
-    return {i for i, node in enumerate(nodes) if node.op == ops.Softmax(len(node.shape) - 1, log=False)}
+    return {
+        (i, "log-softmax" if node.op.log else "softmax")
+        for i, node in enumerate(nodes)
+        if isinstance(node.op, ops.Softmax) and node.op.axis == len(node.shape) - 1
+    }
+
+
+def _softmax_notes(ours: Mapping[int, str], theirs: Mapping[int, str]) -> Iterator[str]:
+    for place in sorted({*ours, *theirs}):
+        a, b = (_RETURNS.get(side.get(place, ""), "logits") for side in (ours, theirs))
+        if place in theirs:
+            yield f"The target's final {theirs[place]} was passed over: it returns {b}, and the source {a}."
+        else:
+            yield f"The source's final {ours[place]} was passed over: the target returns logits."
 
 
 def _before_softmax(graph: Graph, places: Collection[int]) -> Graph:
@@ -49,7 +65,7 @@ def _idle_notes(ours: Sequence[Node], theirs: Sequence[Node]) -> Iterator[str]:
 
 
 def _unused_note(saved: Mapping[str, Any], filled: Collection[str]) -> Iterator[str]:
-    unused = [name for name in saved if name not in filled and not name.endswith("num_batches_tracked")]
+    unused = [name for name in saved if name not in filled and not name.endswith(COUNTER)]
     if unused:
         parts = ", ".join(map(repr, dict.fromkeys(name.split(".")[0].split(":")[0] for name in unused)))
         yield f"{len(unused)} of the target's tensors play no part in inference and stay untrained, in {parts}."
@@ -60,7 +76,8 @@ def fit(model: Model, target: str, framework: Framework) -> Emitted:
     progress.step(f"Matching it to {target}")
     opened = open_target(model, target, framework)
     (ours, our_idle), (theirs, their_idle) = simplify(model.graph), simplify(opened.model.graph)
-    only_ours, only_theirs = (_final_softmaxes(a) - _final_softmaxes(b) for a, b in ((ours, theirs), (theirs, ours)))
+    our_ends, their_ends = _final_softmaxes(ours), _final_softmaxes(theirs)
+    only_ours, only_theirs = dict(our_ends - their_ends), dict(their_ends - our_ends)
     ours, theirs = _before_softmax(ours, only_ours), _before_softmax(theirs, only_theirs)
     saved = variables(opened.live, framework)
     try:
@@ -74,14 +91,12 @@ def fit(model: Model, target: str, framework: Framework) -> Emitted:
         ) from None
 
     notes = [*_idle_notes(our_idle, their_idle), *_unused_note(saved, filled)]
-    if only_ours:
-        notes.append("The source's final softmax was passed over: the target returns logits.")
-    if only_theirs:
-        notes.append("The target's final softmax was passed over: it returns probabilities, and the source logits.")
+    notes += dict.fromkeys(_softmax_notes(only_ours, only_theirs))
     if absorbed.counts:
         listed = ", ".join(f"{difference} ({count}×)" for difference, count in absorbed.counts.items())
         notes.append(f"Absorbed in the weights: {listed}.")
-    probes = {a.name: b.origin for a, b in pairs if b.origin and a.name not in absorbed.changed}
+    kept = {node.name for node in model.graph.nodes} - absorbed.changed
+    probes = {a.name: b.origin for a, b in pairs if b.origin and a.name in kept}
     write = weights.write_torch if framework == "torch" else partial(weights.write_keras, opened.live)
     text, file = source.source(model, opened, framework), source.WEIGHTS_FILES[framework]
     return Emitted(text, file, filled, partial(write, saved, filled), probes, *opened.layouts, tuple(notes))

@@ -47,7 +47,7 @@ def arranged(array: Array, permutation: Ints) -> Array:
 class Pair:
     """The two models. `folded` says that weights were computed from others, and so rounded to float32.
 
-    `loose_softmax` allows a final softmax on one side only, as a stock class may have it.
+    `loose_softmax` allows a final softmax, or its logarithm, on one side only, as a stock class may have it.
     """
 
     graph: Graph
@@ -134,9 +134,11 @@ class Pair:
         raw = [result.logits[index] for result in results]
         early_a, early_b = (x if x is None else arranged(x, order) for x, order in zip(raw, back, strict=True))
         before = f"{label} before its softmax or sigmoid"
-        if early_a is not None and early_b is not None:
-            return {before: (early_a, early_b), label: (a, b)}
         last = self.graph[self.graph.outputs[index]].op
+        if early_a is not None and early_b is not None:
+            if self.loose_softmax and isinstance(last, ops.Softmax):  # either may be a logarithm
+                a, b = (np.exp(x) if x.max() <= 0 else x for x in (a, b))
+            return {before: (early_a, early_b), label: (a, b)}
         if self.loose_softmax and early_a is not None and isinstance(last, ops.Softmax):
             return {before: (early_a, b)}
         if self.loose_softmax and early_b is not None and not isinstance(last, ops.Softmax):
