@@ -124,6 +124,25 @@ def test_every_kind_of_score_becomes_a_probability(tmp_path, units, activation, 
     assert {guess.index: guess.probability for guess in guesses} == pytest.approx(dict(enumerate(expected)), abs=1e-6)
 
 
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda x: keras.layers.Rescaling(1 / 255)(keras.layers.Resizing(2, 2)(x)),
+        lambda x: keras.layers.Rescaling(1 / 255)(keras.layers.CenterCrop(2, 2)(keras.layers.RandomFlip()(x))),
+        lambda x: x / 127.5 - 1,
+        lambda x: keras.layers.Rescaling(2, -1)(keras.layers.Resizing(2, 2)(x)),
+    ],
+)
+def test_a_white_pixel_comes_in_the_range_that_the_model_expects(start):
+    from weightport.sources import load_source
+
+    image = keras.Input((4, 4, 3))
+    model = keras.Model(image, keras.layers.GlobalMaxPooling2D()(start(image)))
+    classifier = from_model(load_source(model), "torch")
+    result = classifier.runner.run([classifier.prepare(Image.new("RGB", (4, 4), "white"))], "float32", ())
+    np.testing.assert_allclose(result.outputs[0], 1, rtol=1e-6)
+
+
 def test_a_model_that_is_no_image_classifier_is_refused(cli, tmp_path):
     Image.new("L", (5, 4)).save(tmp_path / "a.png")
     result = cli("predict", "lenet_pen", tmp_path / "a.png", "--weights", "random")

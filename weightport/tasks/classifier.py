@@ -1,6 +1,5 @@
 """A model as a function from photographs to classes, in either framework."""
 
-import importlib
 import runpy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,8 @@ from typing import Any, Literal
 import numpy as np
 
 from weightport import progress
-from weightport.backends.runner import Result, Runner
+from weightport.backends import emitter
+from weightport.backends.runner import Result, Runner, runner_for
 from weightport.backends.source.preprocess import preprocessor
 from weightport.checkpoints.published import SCALINGS
 from weightport.errors import WeightportError, require
@@ -23,6 +23,8 @@ from weightport.ir.weights import Array
 from weightport.manifest import read_manifest
 from weightport.sources.callables import users_code
 from weightport.tasks.images import open_image
+
+_MOVING = ops.Resize | ops.Index | ops.Take | ops.Pad | ops.Transpose | ops.Dropout
 
 
 @dataclass(frozen=True)
@@ -55,14 +57,29 @@ def _classes(graph: Graph) -> int:
     return max(scores[-1], 2)
 
 
+def _scales_pixels_down(graph: Graph) -> bool:
+    """Whether the model takes 0..255, going by the first layers that do more to its input than move pixels."""
+    name, gain = graph.inputs[0], 1.0
+    while node := graph.sole_reader(name):
+        others = [graph[other].op for other in node.inputs if other != name]
+        if isinstance(node.op, ops.Rescale):
+            gain *= max(map(abs, node.op.scale))
+        elif isinstance(node.op, ops.Elementwise) and len(others) == 1 and isinstance(others[0], ops.Constant):
+            largest = max(map(abs, others[0].values))
+            gain *= {"multiply": largest, "divide": 1 / (largest or 1)}.get(node.op.operator, 1)
+        elif not isinstance(node.op, _MOVING) and node.op != ops.Activation("identity"):
+            break
+        name = node.name
+    return gain < 0.05
+
+
 def _assumed(graph: Graph, scaling: str | None) -> Preprocessing:
     """Preprocessing for a model that has none of its own: squeeze the image to its input, and scale it."""
     _, height, width, channels = graph[graph.inputs[0]].shape
     if height is None or width is None:
         raise WeightportError(f"{graph.name} takes images of any size. Choose one with --input-shape.")
     if scaling is None:
-        ops_ahead = [node.op for node in graph.readers[graph.inputs[0]]]
-        scaling = "raw" if all(isinstance(op, ops.Rescale) and max(op.scale) < 0.05 for op in ops_ahead) else "unit"
+        scaling = "raw" if _scales_pixels_down(graph) else "unit"
         pixels = "0..255, which it scales itself" if scaling == "raw" else "0..1"
         progress.step(f"The model names no preprocessing, so it gets pixels in {pixels} (see --preprocess)")
     divisor, mean, std = SCALINGS[scaling]
@@ -77,23 +94,12 @@ def _preparing(graph: Graph, own: Preprocessing | None, scaling: str | None, lay
     return lambda image: preprocess(image).transpose(layout)
 
 
-def _runner(live: Any, framework: Framework) -> Runner:
-    if framework == "torch":
-        from weightport.backends.torch.run import TorchRunner
-
-        return TorchRunner(live)
-    from weightport.backends.keras.run import KerasRunner
-
-    return KerasRunner(live)
-
-
 def from_model(model: Model, framework: Framework, scaling: str | None = None) -> Classifier:
     """Build a model in a framework, as a conversion would."""
     classes = _classes(model.graph)
     require(framework, f"Running {model.graph.name} in {framework}")
-    emitter = importlib.import_module(f"weightport.backends.{framework}.emit")
-    prepare = _preparing(model.graph, model.preprocessing, scaling, emitter.emit(model).input_layouts[0])
-    return Classifier(_runner(emitter.build(model), framework), prepare, classes, model.labels)
+    prepare = _preparing(model.graph, model.preprocessing, scaling, emitter(framework).emit(model).input_layouts[0])
+    return Classifier(runner_for(emitter(framework).build(model), framework), prepare, classes, model.labels)
 
 
 def from_folder(folder: Path, scaling: str | None = None) -> Classifier:
@@ -111,7 +117,7 @@ def from_folder(folder: Path, scaling: str | None = None) -> Classifier:
 
     has_own = "preprocess" in names and not scaling
     prepare = own if has_own else _preparing(manifest.graph, None, scaling, manifest.input_layouts[0])
-    return Classifier(_runner(live, manifest.framework), prepare, classes, manifest.labels)
+    return Classifier(runner_for(live, manifest.framework), prepare, classes, manifest.labels)
 
 
 def read_labels(path: Path, classes: int) -> tuple[str, ...]:
