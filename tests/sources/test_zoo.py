@@ -78,6 +78,7 @@ def test_a_structure_needs_no_flavour_and_no_download(server):
     assert (model.source.framework, model.stored, server.requests) == ("keras", {}, [])
     assert "--from torch gives the other" in model.notes[0]
     assert load_source("resnet34", with_weights=False).source.framework == "torch"
+    assert load_source("googlenet", with_weights=False).source.stock_arguments["transform_input"] is True
 
 
 def test_the_published_checkpoint_brings_its_settings(server, tmp_path):

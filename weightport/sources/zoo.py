@@ -34,8 +34,9 @@ def load_network(name: str, request: Request) -> Model:
     if weights == "imagenet" and request.with_weights:
         found = resolve(_published(name, framework, chosen))
         file = WeightsFile(found.path, framework)
-    if found and found.transform_input is not None and "transform_input" in known:
-        chosen.setdefault("transform_input", found.transform_input)
+    stated = found or (checkpoint if weights == "imagenet" else None)  # a structure alone is the same network
+    if stated and stated.transform_input is not None and "transform_input" in known:
+        chosen.setdefault("transform_input", stated.transform_input)
 
     if file:
         model, shown = _fitted(name, version, chosen, file)
