@@ -14,7 +14,6 @@ from weightport.backends.runner import Result, Runner, runner_for
 from weightport.backends.source.preprocess import preprocessor
 from weightport.checkpoints.published import SCALINGS
 from weightport.errors import WeightportError, require
-from weightport.ir import ops
 from weightport.ir.describe import sample_shape
 from weightport.ir.graph import Graph
 from weightport.ir.model import Framework, Model, Preprocessing
@@ -22,9 +21,7 @@ from weightport.ir.shapes import Ints, known
 from weightport.ir.weights import Array
 from weightport.manifest import read_manifest
 from weightport.sources.callables import users_code
-from weightport.tasks.images import open_image
-
-_MOVING = ops.Resize | ops.Index | ops.Take | ops.Pad | ops.Transpose | ops.Dropout
+from weightport.tasks.images import open_image, scales_pixels_down
 
 
 @dataclass(frozen=True)
@@ -57,29 +54,13 @@ def _classes(graph: Graph) -> int:
     return max(scores[-1], 2)
 
 
-def _scales_pixels_down(graph: Graph) -> bool:
-    """Whether the model takes 0..255, going by the first layers that do more to its input than move pixels."""
-    name, gain = graph.inputs[0], 1.0
-    while node := graph.sole_reader(name):
-        others = [graph[other].op for other in node.inputs if other != name]
-        if isinstance(node.op, ops.Rescale):
-            gain *= max(map(abs, node.op.scale))
-        elif isinstance(node.op, ops.Elementwise) and len(others) == 1 and isinstance(others[0], ops.Constant):
-            largest = max(map(abs, others[0].values))
-            gain *= {"multiply": largest, "divide": 1 / (largest or 1)}.get(node.op.operator, 1)
-        elif not isinstance(node.op, _MOVING) and node.op != ops.Activation("identity"):
-            break
-        name = node.name
-    return gain < 0.05
-
-
 def _assumed(graph: Graph, scaling: str | None) -> Preprocessing:
     """Preprocessing for a model that has none of its own: squeeze the image to its input, and scale it."""
     _, height, width, channels = graph[graph.inputs[0]].shape
     if height is None or width is None:
         raise WeightportError(f"{graph.name} takes images of any size. Choose one with --input-shape.")
     if scaling is None:
-        scaling = "raw" if _scales_pixels_down(graph) else "unit"
+        scaling = "raw" if scales_pixels_down(graph, graph.inputs[0]) else "unit"
         pixels = "0..255, which it scales itself" if scaling == "raw" else "0..1"
         progress.step(f"The model names no preprocessing, so it gets pixels in {pixels} (see --preprocess)")
     divisor, mean, std = SCALINGS[scaling]

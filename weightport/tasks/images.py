@@ -1,4 +1,4 @@
-"""Photographs as people have them."""
+"""Photographs as people have them, and the range in which a model wants their pixels."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -6,9 +6,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from weightport.errors import WeightportError
+from weightport.ir import ops
+from weightport.ir.graph import Graph
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+_MOVING = ops.Resize | ops.Index | ops.Take | ops.Pad | ops.Transpose | ops.Dropout
 
 
 def open_image(path: Path | str) -> "Image":
@@ -28,6 +32,22 @@ def open_image(path: Path | str) -> "Image":
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         reason = error.strerror if isinstance(error, OSError) and error.strerror else error
         raise WeightportError(f"The image {path} cannot be read: {reason}. Replace it or leave it out.") from None
+
+
+def scales_pixels_down(graph: Graph, name: str) -> bool:
+    """Whether this input takes 0..255, going by the first layers that do more to it than move pixels."""
+    gain = 1.0
+    while node := graph.sole_reader(name):
+        others = [graph[other].op for other in node.inputs if other != name]
+        if isinstance(node.op, ops.Rescale):
+            gain *= max(map(abs, node.op.scale))
+        elif isinstance(node.op, ops.Elementwise) and len(others) == 1 and isinstance(others[0], ops.Constant):
+            largest = max(map(abs, others[0].values))
+            gain *= {"multiply": largest, "divide": 1 / (largest or 1)}.get(node.op.operator, 1)
+        elif not isinstance(node.op, _MOVING) and node.op != ops.Activation("identity"):
+            break
+        name = node.name
+    return gain < 0.05
 
 
 def _formats() -> dict[str, str]:

@@ -12,12 +12,11 @@ import numpy as np
 
 from weightport.backends.source.preprocess import preprocessor
 from weightport.errors import ShapeError, WeightportError
-from weightport.ir import ops
 from weightport.ir.graph import Graph, infer
 from weightport.ir.model import Preprocessing
 from weightport.ir.shapes import Ints, Shape, known
 from weightport.ir.weights import Array
-from weightport.tasks.images import find_images, open_image
+from weightport.tasks.images import find_images, open_image, scales_pixels_down
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -151,6 +150,4 @@ class Inputs:
                 known_way = replace(known_way, size=size[:2], short_side=None)
             return np.asarray(preprocessor(known_way)(image)[0])
         pixels = np.asarray(image.convert(_CHANNELS[size[-1]]).resize((size[1], size[0])), np.float32).reshape(size)
-        first = self.graph.sole_reader(name)
-        takes_bytes = first and isinstance(first.op, ops.Rescale) and max(map(abs, first.op.scale)) < 0.05
-        return pixels if takes_bytes else pixels / 255
+        return pixels if scales_pixels_down(self.graph, name) else pixels / 255
