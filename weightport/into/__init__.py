@@ -1,5 +1,6 @@
 """Weights for a class that exists already: match its graph to the source's, and absorb what differs."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -53,7 +54,8 @@ def _idle_notes(ours: Sequence[Node], theirs: Sequence[Node]) -> Iterator[str]:
         [node.op.rate for node in side if isinstance(node.op, ops.Dropout) and node.op.rate] for side in (ours, theirs)
     ]
     if rates[0] != rates[1]:
-        first, second = (", ".join(f"{rate:g}" for rate in dict.fromkeys(side)) or "none" for side in rates)
+        counted = ([f"{rate:g}" + f" ({n}×)" * (n > 1) for rate, n in Counter(side).items()] for side in rates)
+        first, second = (", ".join(side) or "none" for side in counted)
         yield f"Dropout was passed over, so training will differ: {first} in the source, {second} in the target."
     pools = [
         [repr(node.name) for node in side if isinstance(node.op, ops.AdaptivePool | ops.AvgPool | ops.MaxPool)]

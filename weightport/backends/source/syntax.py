@@ -157,4 +157,6 @@ def identifier(name: str, fallback: str) -> str:
 
 
 def class_name(name: str, fallback: str) -> str:
+    if re.fullmatch(r"(sequential|functional|model)(_\d+)?", name, re.IGNORECASE):  # what a framework calls any model
+        return fallback
     return identifier("".join(part[:1].upper() + part[1:] for part in word(name).split("_")), fallback)

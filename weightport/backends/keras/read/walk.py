@@ -93,7 +93,10 @@ def _input_shape(reading: Reading, layer: Layer, given: Ints | None) -> Shape:
     if given is None:
         return (None, *declared[1:])
     if len(given) != len(declared) - 1 or any(n not in (None, m) for n, m in zip(declared[1:], given, strict=True)):
-        raise WeightportError(f"{layer.name!r} takes the shape {list(declared[1:])}, which {list(given)} does not fit.")
+        raise WeightportError(
+            f"{layer.name!r} takes the shape {list(declared[1:])}, which {list(given)} does not fit. --input-shape is "
+            "in the source's layout, and sets only the sizes that a Keras model leaves free."
+        )
     return (None, *given)
 
 

@@ -1,6 +1,5 @@
 """A model as PyTorch source and weights. Only `build` imports PyTorch."""
 
-import re
 from functools import partial
 from typing import Any
 
@@ -17,15 +16,12 @@ from weightport.ir.model import Model
 from weightport.ir.names import Names
 from weightport.ir.shapes import channels_first, permute
 
-_UNNAMED = re.compile(r"(sequential|functional|model)(_\d+)?", re.IGNORECASE)  # what the frameworks call any network
-
 
 def emit(model: Model, inference: bool = False) -> Emitted:
     graph = model.graph
     # The memory format is one of 4-D tensors, and converting a module to it fails on the kernel of a 3-D convolution.
     memory = inference and all(len(shape) != 5 for shape in graph.weight_shapes.values())
-    name = "Network" if _UNNAMED.fullmatch(graph.name) else class_name(graph.name, "Network")
-    tree = modules.write(graph, dict(model.stored), Names(RESERVED).claim(name), memory)
+    tree = modules.write(graph, dict(model.stored), Names(RESERVED).claim(class_name(graph.name, "Network")), memory)
     layouts = tuple(channels_first(len(graph[name].shape)) for name in graph.inputs)
     taken = [permute(graph[name].shape, layout) for name, layout in zip(graph.inputs, layouts, strict=True)]
     given = [
