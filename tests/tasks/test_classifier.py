@@ -130,6 +130,8 @@ def test_every_kind_of_score_becomes_a_probability(tmp_path, units, activation, 
         lambda x: keras.layers.Rescaling(1 / 255)(keras.layers.Resizing(2, 2)(x)),
         lambda x: keras.layers.Rescaling(1 / 255)(keras.layers.CenterCrop(2, 2)(keras.layers.RandomFlip()(x))),
         lambda x: x / 127.5 - 1,
+        lambda x: keras.applications.vgg16.preprocess_input(x)[..., :1] - (254 - 103.939),
+        lambda x: x * 255 - 254,
         lambda x: keras.layers.Rescaling(2, -1)(keras.layers.Resizing(2, 2)(x)),
     ],
 )
@@ -140,7 +142,7 @@ def test_a_white_pixel_comes_in_the_range_that_the_model_expects(start):
     model = keras.Model(image, keras.layers.GlobalMaxPooling2D()(start(image)))
     classifier = from_model(load_source(model), "torch")
     result = classifier.runner.run([classifier.prepare(Image.new("RGB", (4, 4), "white"))], "float32", ())
-    np.testing.assert_allclose(result.outputs[0], 1, rtol=1e-6)
+    np.testing.assert_allclose(result.outputs[0], 1, rtol=1e-4)
 
 
 def test_a_model_that_is_no_image_classifier_is_refused(cli, tmp_path):

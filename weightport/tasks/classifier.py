@@ -21,7 +21,7 @@ from weightport.ir.shapes import Ints, known
 from weightport.ir.weights import Array
 from weightport.manifest import read_manifest
 from weightport.sources.callables import users_code
-from weightport.tasks.images import open_image, scales_pixels_down
+from weightport.tasks.images import open_image, takes_raw_pixels
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def _assumed(graph: Graph, scaling: str | None) -> Preprocessing:
     if height is None or width is None:
         raise WeightportError(f"{graph.name} takes images of any size. Choose one with --input-shape.")
     if scaling is None:
-        scaling = "raw" if scales_pixels_down(graph, graph.inputs[0]) else "unit"
+        scaling = "raw" if takes_raw_pixels(graph, graph.inputs[0]) else "unit"
         pixels = "0..255, which it scales itself" if scaling == "raw" else "0..1"
         progress.step(f"The model names no preprocessing, so it gets pixels in {pixels} (see --preprocess)")
     divisor, mean, std = SCALINGS[scaling]

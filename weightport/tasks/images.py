@@ -12,7 +12,7 @@ from weightport.ir.graph import Graph
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_MOVING = ops.Resize | ops.Index | ops.Take | ops.Pad | ops.Transpose | ops.Dropout
+_MOVING = ops.Resize | ops.Index | ops.Take | ops.Pad | ops.Transpose | ops.Concatenate | ops.Dropout
 
 
 def open_image(path: Path | str) -> "Image":
@@ -34,20 +34,26 @@ def open_image(path: Path | str) -> "Image":
         raise WeightportError(f"The image {path} cannot be read: {reason}. Replace it or leave it out.") from None
 
 
-def scales_pixels_down(graph: Graph, name: str) -> bool:
-    """Whether this input takes 0..255, going by the first layers that do more to it than move pixels."""
-    gain = 1.0
-    while node := graph.sole_reader(name):
-        others = [graph[other].op for other in node.inputs if other != name]
+def takes_raw_pixels(graph: Graph, name: str) -> bool:
+    """Whether the first layers scale an input far down, or subtract a mean of pixels in 0..255 from it."""
+    gain, offsets, reached = 1.0, [0.0], {name}
+    for node in graph.nodes:
+        if reached.isdisjoint(node.inputs):
+            continue
+        last = graph[node.inputs[-1]].op
         if isinstance(node.op, ops.Rescale):
             gain *= max(map(abs, node.op.scale))
-        elif isinstance(node.op, ops.Elementwise) and len(others) == 1 and isinstance(others[0], ops.Constant):
-            largest = max(map(abs, others[0].values))
+            offsets += node.op.offset
+        elif isinstance(node.op, ops.Elementwise) and isinstance(last, ops.Constant):
+            largest = max(map(abs, last.values))
             gain *= {"multiply": largest, "divide": 1 / (largest or 1)}.get(node.op.operator, 1)
+            offsets += last.values if node.op.operator in ("add", "subtract") else ()
         elif not isinstance(node.op, _MOVING) and node.op != ops.Activation("identity"):
             break
-        name = node.name
-    return gain < 0.05
+        if gain > 20:  # it makes 0..255 of its input itself
+            return False
+        reached.add(node.name)
+    return gain < 0.05 or max(map(abs, offsets)) > 20
 
 
 def _formats() -> dict[str, str]:

@@ -16,7 +16,7 @@ from weightport.ir.graph import Graph, infer
 from weightport.ir.model import Preprocessing
 from weightport.ir.shapes import Ints, Shape, known
 from weightport.ir.weights import Array
-from weightport.tasks.images import find_images, open_image, scales_pixels_down
+from weightport.tasks.images import find_images, open_image, takes_raw_pixels
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -150,4 +150,4 @@ class Inputs:
                 known_way = replace(known_way, size=size[:2], short_side=None)
             return np.asarray(preprocessor(known_way)(image)[0])
         pixels = np.asarray(image.convert(_CHANNELS[size[-1]]).resize((size[1], size[0])), np.float32).reshape(size)
-        return pixels if scales_pixels_down(self.graph, name) else pixels / 255
+        return pixels if takes_raw_pixels(self.graph, name) else pixels / 255
