@@ -80,6 +80,8 @@ def test_a_name_in_a_model_cannot_steer_the_default_folder(tmp_path, monkeypatch
         lambda: weightport.load("lenet", input_shape=(None, 28, 28, 1)),
         lambda: weightport.load("lenet", input_shape="28,28,1"),
         lambda: weightport.load(weighted(tiny()), weights="random"),
+        lambda: weightport.load("lenet", weights={"conv1.bias": np.zeros(32)}),
+        lambda: weightport.convert("lenet", to="torch", into=tiny),
         lambda: weightport.convert("lenet", to="onnx"),
         lambda: weightport.convert("lenet", to="torch", device="gpu"),
         lambda: weightport.verify(weighted(tiny())),

@@ -70,6 +70,10 @@ def convert(
     check_framework(to, "to")
     if framework is not None:
         check_framework(framework, "framework")
+    if not isinstance(into, str | None):
+        raise WeightportError(
+            f"`into` says where model.py finds the class, as 'package.module:name' or 'file.py:name', got {type(into)}."
+        )
     if into and optimize:
         raise WeightportError("--optimize changes the layers, and --into keeps those of a class. Choose one.")
     if device not in ("cpu", "cuda"):

@@ -110,6 +110,11 @@ def load_source(
 def _weights(given: str | os.PathLike[str] | None) -> str | None:
     if given is None or (isinstance(given, str) and (given in ("imagenet", "random") or given.startswith("hf:"))):
         return given
+    if not isinstance(given, str | os.PathLike):
+        raise WeightportError(
+            f"`weights` names a file, got {type(given).__name__}. Load weights that are in memory into the model, "
+            "and give that as the source."
+        )
     return str(files.existing(os.fspath(given)))
 
 

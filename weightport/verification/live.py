@@ -20,6 +20,8 @@ from weightport.verification.verifier import Converted, Verifier
 
 def _own_batch(model: Model, inputs: Any) -> Batch:
     graph = model.graph
+    if isinstance(inputs, dict):
+        raise WeightportError(f"`inputs` is a batch or a list of batches, not a dict. The order is {graph.inputs}.")
     given = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
     if len(given) != len(graph.inputs):
         raise WeightportError(f"The model has {len(graph.inputs)} inputs, and `inputs` holds {len(given)}.")

@@ -69,7 +69,8 @@ def test_a_layer_shared_with_a_nested_model(tmp_path):
 def test_dicts_and_the_order_of_inputs(tmp_path):
     b, a = keras.Input((3,), name="b"), keras.Input(IMAGE, name="a")
     outputs = {"z": L.Dense(2)(b), "y": L.Dense(2)(L.Flatten()(a)) + L.Dense(2)(b)}
-    assert check(scramble(keras.Model({"b": b, "a": a}, outputs)), tmp_path).graph.inputs == ("a", "b")
+    model = check(scramble(keras.Model({"b": b, "a": a}, outputs)), tmp_path)
+    assert model.graph.inputs == ("a", "b") and "sorted keys ('y'" in model.notes[0]
     assert check(keras.Model([b, a], outputs["y"]), tmp_path).graph.inputs == ("b", "a")
 
 

@@ -66,11 +66,14 @@ def _walk(reading: Reading, model: Layer, input_shapes: Sequence[Ints], layouts:
             continue
         layout = layouts.get(number, identity(len(shape)))
         inputs.append(Value(apply(ops.Input(permute(shape, layout)), name=layer.name), layout, number))
-    outputs = list(leaves(_run(reading, model.body, inputs, _Place(trainable=model.trainable))))
+    results = _run(reading, model.body, inputs, _Place(trainable=model.trainable))
+    outputs = list(leaves(results))
     if reading.problems:
         raise UnsupportedError(list(reading.problems.items()))
     if not all(isinstance(output, Value) for output in outputs):
         raise WeightportError(f"{model.name!r} returns something that is not computed from its inputs' values.")
+    if isinstance(results, dict) and len(results) > 1:
+        reading.notes["The outputs were a dict, and now come in the order of its sorted keys"] = sorted(results)
     graph = collect(model.name, [y.tensor for y in outputs], [x.tensor for x in inputs])
     return replace(
         graph, input_layouts=tuple(x.layout for x in inputs), output_layouts=tuple(y.layout for y in outputs)
