@@ -72,3 +72,23 @@ def tutorial():
     return nn.Sequential(
         nn.Conv2d(3, 4, 3), nn.MaxPool2d(2), nn.ReLU(), nn.Flatten(), nn.Linear(24, 3), nn.LogSoftmax(1)
     )
+
+
+def without_input():
+    import keras
+
+    return keras.Sequential([keras.layers.Dense(4, "tanh"), keras.layers.Dense(4)])
+
+
+def subclassed():
+    import keras
+
+    class Pair(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = keras.layers.Dense(4, "tanh"), keras.layers.Dense(4)
+
+        def call(self, x):
+            return self.second(self.first(x))
+
+    return Pair()

@@ -96,6 +96,13 @@ def dense_pair(shared=False):
     return calibrate_torch(nn.Sequential(first, nn.Tanh(), first if shared else nn.Linear(4, 4)), (4,))
 
 
+@pytest.mark.parametrize("target", ["subclassed", "without_input"])
+def test_a_keras_model_that_makes_its_weights_when_first_called(tmp_path, target):
+    source = dense_pair()
+    into(source, "keras", target, tmp_path / "out", input_shape=(4,))
+    assert_close(runpy.run_path(str(tmp_path / "out/model.py"))["load"]()(noise(4)), run(source, noise(4)))
+
+
 def test_a_shared_layer_is_written_under_each_name(tmp_path):
     source = dense_pair(shared=True)
     into(source, "torch", "twice", tmp_path / "out", input_shape=(4,))

@@ -100,3 +100,7 @@ def test_two_layers_cannot_go_into_one():
     with pytest.raises(Mismatch, match="only 'c' where the source has 'a' and 'b'"):
         pairs(two, one)
     assert "c" in pairs(one, two)
+
+
+def test_new_axes_match_a_reshape():
+    assert pairs(ir.reshape([8, 8, 1, 3]), op(ops.Index((*[ops.WHOLE] * 3, None, ops.WHOLE))))["reshape"] == "index"

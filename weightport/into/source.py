@@ -1,13 +1,14 @@
 """The `model.py` that builds the target and loads the weights into it."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from weightport.backends.source.module import assemble
 from weightport.backends.source.printing import spell
 from weightport.into.target import Target
 from weightport.ir.model import Framework, Model
-from weightport.ir.shapes import permute
+from weightport.ir.shapes import Shape, permute
 from weightport.sources.callables import file_of
 
 WEIGHTS_FILES: dict[Framework, str] = {"torch": "model.safetensors", "keras": "model.weights.h5"}
@@ -30,7 +31,7 @@ def load(weights=WEIGHTS):
 }
 
 
-def _build(target: Target) -> tuple[list[str], str]:
+def _build(target: Target, inputs: Sequence[Shape]) -> tuple[list[str], str]:
     """The imports and text of `build`. The user's own code is found where it was, from any working directory."""
     where, _, name = target.location.rpartition(":")
     imports, body, function = [f"import {where}"], [], f"{where}.{name}"
@@ -47,7 +48,12 @@ def _build(target: Target) -> tuple[list[str], str]:
         imports = ["import sys"]
         body = [f"sys.path.append({spell(str(Path.cwd()))})", f"import {where}", ""]
     arguments = ", ".join(f"{key}={spell(value)}" for key, value in target.arguments.items())
-    body = ['"""The network, with untrained weights."""', *body, f"return {function}({arguments})"]
+    end = [f"return {function}({arguments})"]
+    if target.unbuilt:
+        zeros = ", ".join(f"keras.ops.zeros({(1, *shape[1:])})" for shape in inputs)
+        first_call = f"model({zeros if len(inputs) == 1 else f'[{zeros}]'})  # which makes its weights"
+        imports, end = [*imports, "import keras"], [f"model = {function}({arguments})", first_call, "return model"]
+    body = ['"""The network, with untrained weights."""', *body, *end]
     return imports, "\n".join(["def build():", *(line and f"    {line}" for line in body)])
 
 
@@ -57,12 +63,12 @@ def _is_in_working_directory(module: str) -> bool:
 
 
 def source(model: Model, target: Target, framework: Framework) -> str:
-    imports, build = _build(target)
-    imports += ["from safetensors.torch import load_file"] * (framework == "torch")
     graph = model.graph
     inputs, outputs = (
         [permute(graph[name].shape, layout) for name, layout in zip(names, layouts, strict=True)]
         for names, layouts in zip((graph.inputs, graph.outputs), target.layouts, strict=True)
     )
+    imports, build = _build(target, inputs)
+    imports += ["from safetensors.torch import load_file"] * (framework == "torch")
     parts = [build, _LOAD[framework]]
     return assemble(model, framework, (inputs, outputs), imports, parts, False, WEIGHTS_FILES[framework])

@@ -15,12 +15,13 @@ from weightport.sources import callables
 
 @dataclass(frozen=True)
 class Target:
-    """`location(**arguments)` returned `live`, which was read as `model`."""
+    """`location(**arguments)` returned `live`, which was read as `model`. If `unbuilt`, it came without weights."""
 
     location: str
     arguments: dict[str, Any]
     live: Any
     model: Model
+    unbuilt: bool
 
     @property
     def layouts(self) -> tuple[tuple[Ints, ...], tuple[Ints, ...]]:
@@ -72,7 +73,9 @@ def open_target(model: Model, location: str, framework: Framework) -> Target:
         raise WeightportError(
             f"--into {location} gives a {type(live).__name__}, which is no {framework} model. {remedy}"
         )
+    unbuilt = framework == "keras" and not live.built
     try:
-        return Target(callables.absolute(location), arguments, live, _read(live, framework, model.graph, location))
+        read = _read(live, framework, model.graph, location)
+        return Target(callables.absolute(location), arguments, live, read, unbuilt)
     except WeightportError as error:
         raise WeightportError(f"Cannot read the target {location}: {error}") from None

@@ -99,6 +99,8 @@ def _with_plainest_op(node: Node, nodes: Nodes) -> Node:
             whole = not isinstance(op, ops.Index) or set(op.key) <= {ops.WHOLE, None, 0}
             if whole and other.output(nodes[x.inputs[0]].shape) == node.shape:
                 return replace(node, op=other, inputs=x.inputs)
+    if isinstance(op, ops.Index) and set(op.key) <= {ops.WHOLE, None} and op.key[0] and None not in node.shape[1:]:
+        op = ops.Reshape(node.shape)  # it only adds axes
     if isinstance(op, ops.Index):
         op = ops.Index(tuple((None, *k[1:]) if isinstance(k, tuple) and k[0] == 0 else k for k in op.key))
     if isinstance(op, ops.Reshape) and len(op.shape) == 2 and op.shape[0] is None:
