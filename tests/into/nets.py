@@ -92,3 +92,9 @@ def subclassed():
             return self.second(self.first(x))
 
     return Pair()
+
+
+def lazy():
+    from torch import nn
+
+    return nn.Sequential(nn.LazyLinear(4), nn.Tanh(), nn.LazyLinear(4))

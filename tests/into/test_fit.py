@@ -96,11 +96,12 @@ def dense_pair(shared=False):
     return calibrate_torch(nn.Sequential(first, nn.Tanh(), first if shared else nn.Linear(4, 4)), (4,))
 
 
-@pytest.mark.parametrize("target", ["subclassed", "without_input"])
-def test_a_keras_model_that_makes_its_weights_when_first_called(tmp_path, target):
+@pytest.mark.parametrize(("to", "target"), [("keras", "subclassed"), ("keras", "without_input"), ("torch", "lazy")])
+def test_a_target_that_makes_its_weights_when_first_called(tmp_path, to, target):
     source = dense_pair()
-    into(source, "keras", target, tmp_path / "out", input_shape=(4,))
-    assert_close(runpy.run_path(str(tmp_path / "out/model.py"))["load"]()(noise(4)), run(source, noise(4)))
+    into(source, to, target, tmp_path / "out", input_shape=(4,))
+    loaded = runpy.run_path(str(tmp_path / "out/model.py"))["load"]()
+    assert_close(run(loaded, noise(4)) if to == "torch" else loaded(noise(4)), run(source, noise(4)))
 
 
 def test_a_shared_layer_is_written_under_each_name(tmp_path):

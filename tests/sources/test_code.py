@@ -112,6 +112,7 @@ def test_random_weights_go_into_the_source_itself(name):
         weightport.load(f"nets.py:{name}", input_shape=SHAPES[name], weights=w) for w in (None, "random")
     )
     assert not same_weights(plain, calibrated)
+    assert "Without --weights" in plain.notes[-1] and plain.notes[:-1] == calibrated.notes
     assert same_weights(calibrated, weightport.load(calibrated.live, input_shape=SHAPES[name]))
     assert same_weights(calibrated, reopen(calibrated.source))
 

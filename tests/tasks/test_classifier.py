@@ -145,6 +145,17 @@ def test_a_white_pixel_comes_in_the_range_that_the_model_expects(start):
     np.testing.assert_allclose(result.outputs[0], 1, rtol=1e-4)
 
 
+def test_a_folder_that_takes_any_size_is_given_one(cli, tmp_path):
+    ends = [keras.layers.ZeroPadding2D(((1, 0), (0, 0))), keras.layers.GlobalAveragePooling2D()]
+    weightport.convert(keras.Sequential([keras.Input((None, None, 1)), *ends]), "torch", tmp_path / "out", verify=False)
+    Image.new("L", (5, 4), 255).save(tmp_path / "white.png")
+    arguments = "predict", tmp_path / "out", tmp_path / "white.png"
+    assert "--input-shape" in cli(*arguments).stderr
+    assert "free sizes" in cli(*arguments, "--input-shape", "3,9,1").stderr
+    ((best, _),) = answer(cli, *arguments, "--input-shape", "1,3,9")
+    assert best["probability"] == pytest.approx(1 / (1 + np.exp(-3 / 4)))  # three white rows of four
+
+
 def test_a_model_that_is_no_image_classifier_is_refused(cli, tmp_path):
     Image.new("L", (5, 4)).save(tmp_path / "a.png")
     result = cli("predict", "lenet_pen", tmp_path / "a.png", "--weights", "random")

@@ -37,12 +37,10 @@ class ClassifierOptions:
         source = self.source
         if not Path(source.name, NAME).is_file():
             return None
-        if source.weights or source.settings or source.input_shapes or source.framework or self.framework:
-            raise click.UsageError(
-                "A converted folder runs as it is, without --from, --to, --weights, --set or --input-shape."
-            )
+        if source.weights or source.settings or source.framework or self.framework:
+            raise click.UsageError("A converted folder runs as it is, without --from, --to, --weights or --set.")
         progress.step(f"Loading {source.name}")
-        return from_folder(Path(source.name), self.scaling)
+        return from_folder(Path(source.name), self.scaling, source.input_shapes)
 
     def _from_source(self) -> "Classifier":
         from weightport.tasks.classifier import from_model

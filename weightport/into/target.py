@@ -59,7 +59,11 @@ def _read(live: Any, framework: Framework, source: Graph, location: str) -> Mode
         return read_live(live, framework, tuple(known(shape[1:]) for shape in shapes) if fixed and free else ())
     if not fixed:
         raise WeightportError(f"{location} is compared with the source at one input size. Give it with --input-shape.")
-    return read_live(live, framework, tuple(known(permute(shape, channels_first(len(shape)))[1:]) for shape in shapes))
+    from weightport.backends.torch.read.modules import build_lazy
+
+    given = tuple(known(permute(shape, channels_first(len(shape)))[1:]) for shape in shapes)
+    callables.call(lambda: build_lazy(live, given), {}, f"{location} on the source's input shape")
+    return read_live(live, framework, given)
 
 
 def open_target(model: Model, location: str, framework: Framework) -> Target:

@@ -91,6 +91,8 @@ def _live(live: Any, framework: Framework, location: str, request: Request) -> M
         # They go into the source and are read back, so that verification still has the source itself to run.
         _assign(live, framework, model, calibrated(replace(model, stored={}), framework))
         model = read_live(live, framework, request.input_shapes)
+    if location and not request.weights and model.stored:
+        notes += ("Without --weights, the weights are those that the callable returns, trained or not.",)
     kind = "callable" if location else "live"
     model = request.record(model, found, kind=kind, location=location, framework=framework)
     return replace(model, notes=(*model.notes, *notes), live=live)

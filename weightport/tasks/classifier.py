@@ -2,7 +2,7 @@
 
 import runpy
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,7 +17,7 @@ from weightport.errors import WeightportError, require
 from weightport.ir.describe import sample_shape
 from weightport.ir.graph import Graph
 from weightport.ir.model import Framework, Model, Preprocessing
-from weightport.ir.shapes import Ints, known
+from weightport.ir.shapes import Ints, invert, known, permute
 from weightport.ir.weights import Array
 from weightport.manifest import read_manifest
 from weightport.sources.callables import users_code
@@ -83,10 +83,22 @@ def from_model(model: Model, framework: Framework, scaling: str | None = None) -
     return Classifier(runner_for(emitter(framework).build(model), framework), prepare, classes, model.labels)
 
 
-def from_folder(folder: Path, scaling: str | None = None) -> Classifier:
+def _sized(graph: Graph, layout: Ints, input_shapes: Sequence[Ints]) -> Graph:
+    """The graph with the free sizes of its input set. The shape is in the converted model's layout."""
+    entry, given = graph[graph.inputs[0]], (None, *input_shapes[0])
+    taken = permute(entry.shape, layout)
+    if len(input_shapes) > 1 or len(given) != 4 or any(n not in (None, m) for n, m in zip(taken, given, strict=True)):
+        raise WeightportError(f"{graph.name} takes {sample_shape(taken)}. --input-shape sets only its free sizes.")
+    sized = replace(entry, shape=permute(given, invert(layout)))
+    return replace(graph, nodes=tuple(sized if node is entry else node for node in graph.nodes))
+
+
+def from_folder(folder: Path, scaling: str | None = None, input_shapes: Sequence[Ints] = ()) -> Classifier:
     """Use a converted model through its own `load` and `preprocess`, so that edits to them count."""
     manifest = read_manifest(folder)
     classes = _classes(manifest.graph)
+    layout = manifest.input_layouts[0]
+    graph = _sized(manifest.graph, layout, input_shapes) if input_shapes else manifest.graph
     require(manifest.framework, f"Running {folder}")
     with users_code(f"Loading {folder / 'model.py'}"):
         names = runpy.run_path(str(folder / "model.py"))
@@ -97,7 +109,7 @@ def from_folder(folder: Path, scaling: str | None = None) -> Classifier:
             return np.asarray(names["preprocess"](image))
 
     has_own = "preprocess" in names and not scaling
-    prepare = own if has_own else _preparing(manifest.graph, None, scaling, manifest.input_layouts[0])
+    prepare = own if has_own else _preparing(graph, None, scaling, layout)
     return Classifier(runner_for(live, manifest.framework), prepare, classes, manifest.labels)
 
 
