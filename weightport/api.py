@@ -68,6 +68,9 @@ def verify(
     """
     from weightport.verification import verify_folder, verify_live
 
+    known = ("device", "images") if converted is None else ("framework", "weights", "input_shape", "settings")
+    if unknown := [key for key in options if key not in known]:
+        raise WeightportError(f"verify has no option {unknown[0]!r} for these arguments. It has {', '.join(known)}.")
     if converted is None:
         if not isinstance(source, str | os.PathLike) or inputs is not None:
             raise WeightportError("verify takes a source and its converted model, or a converted folder alone.")

@@ -280,3 +280,28 @@ def test_rescaling_and_doubling_leave_no_rounding_to_tip_a_relu_in_training(sour
         report = weightport.verify(model, model.to_keras(), float64=True)
     differences = report.training.differences if report.training else report.float64.differences
     assert report and max(found.error for found in differences) < 1e-12
+
+
+class Ending(nn.Module):
+    def __init__(self, end):
+        super().__init__()
+        self.net, self.end = torch_net(), end
+
+    def forward(self, x):
+        return self.end(self.net(x))
+
+
+def test_another_course_for_a_single_sample_fails():
+    report = to_keras(Ending(lambda y: y * 2 if y.shape[0] == 1 else y))
+    assert report.passed is False and report.cause == "fault"
+    assert any("single sample" in batch for batch in report.inputs)
+
+
+@pytest.mark.parametrize("end", [lambda y: y.squeeze(), lambda y: y.squeeze().softmax(1)])
+def test_a_squeeze_that_takes_the_batch_axis_of_a_single_sample_passes(end):
+    assert to_keras(Ending(end))
+
+
+def test_an_option_that_verify_lacks_is_named():
+    with pytest.raises(weightport.WeightportError, match="no option 'tolerance'"):
+        weightport.verify(torch_net(), torch_net(), tolerance=1)

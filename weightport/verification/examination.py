@@ -25,6 +25,7 @@ class Plan:
     """What to do beyond comparing outputs on one batch. A miss brings in layers and float64 by itself.
 
     `batches` replace the default ones. `weights` are those that the converted model should have, with their origins.
+    `single` adds a batch of one.
     """
 
     thorough: bool = False
@@ -33,6 +34,7 @@ class Plan:
     weights: Mapping[str, Weight] = field(default_factory=dict)
     images: Path | None = None
     batches: Sequence[Batch] = ()
+    single: bool = False
 
 
 def examine(pair: Pair, inputs: Inputs, plan: Plan) -> Report:
@@ -81,6 +83,8 @@ class _Examination:
         plan = self.plan
         images = self.inputs.images(plan.images) if plan.images else None
         self._try_batches()
+        if plan.single and self.float32.agrees:
+            self._try_single()
         if images:
             self._try_images(*images)
         if flat_outputs(self.graph, self.float32) or not self.float32.agrees:
@@ -127,6 +131,21 @@ class _Examination:
             if _is_finite(trial := self._trial(batch, plan.thorough)):
                 self.tried.append(trial)
         self.tried = self.tried or trials
+
+    def _try_single(self) -> None:
+        """Code may take another course for one sample, which no trace shows.
+
+        A source's `squeeze()` drops the batch axis then, or breaks it. That leaves nothing to compare.
+        """
+        batch = Batch("a single sample", tuple(array[:1] for array in self.tried[0].batch.arrays))
+        try:
+            trial = self._trial(batch, layers=False)
+        except SideFailure as failure:
+            if failure.side is self.pair.source:
+                return
+            raise
+        if all(a.shape == b.shape for a, b in trial.scores) and _is_finite(trial) and not trial.comparison.agrees:
+            self.tried.append(trial)
 
     def _try_images(self, count: int, batches: Iterable[Batch]) -> None:
         """Only the worst batch is kept for a closer look."""

@@ -91,6 +91,7 @@ class Verifier:
         with ExitStack() as scratch:
             source = replace(self._source(model, scratch), watches=watches(graph, probes, rewritten))
             pair = Pair(graph, source, target, folded=rewritten, loose_softmax=converted.into)
+            plan = replace(plan, single=model.live is not None and not plan.batches)
             return examine(pair, Inputs(graph, model.preprocessing, _stated_sizes(model)), plan)
 
     def _start(self, framework: Framework, device: Device | None) -> Host:

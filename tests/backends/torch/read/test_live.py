@@ -295,3 +295,8 @@ def test_a_module_for_one_batch_size_is_refused():
 def test_the_docs_list_the_ops_that_are_read():
     text = (Path(__file__).parents[4] / "docs" / "torch.md").read_text(encoding="utf-8")
     assert torch_ops.table() in text
+
+
+def test_a_module_on_the_meta_device_is_refused():
+    with pytest.raises(WeightportError, match="meta device"):
+        read_live(nn.Conv2d(3, 4, 3, device="meta"), [(3, 8, 8)])

@@ -156,6 +156,10 @@ def _for_any_batch(module: Any, shapes: Sequence[Ints], guided: bool) -> Trace:
 def _check_traceable(module: Any) -> None:
     import torch
 
+    if any(weight.is_meta for weight in module.parameters()):
+        raise WeightportError(
+            f"{type(module).__name__} is on the meta device, and has no weights. Build it on the CPU."
+        )
     problems, inside = [], set()
     for path, layer in module.named_modules():
         where = path or type(module).__name__
