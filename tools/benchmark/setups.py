@@ -13,7 +13,7 @@ WEIGHTPORT = [sys.executable, "-m", "weightport"]
 PEERS = {
     "onnx": ["tf2onnx==1.17.*", "onnx2torch==1.5.15", "tensorflow", "torch", "torchvision"],
     # nobuco needs Keras 2, and so Python 3.11.
-    "nobuco": ["nobuco==0.17.*", "tensorflow==2.15.*", "torch", "torchvision", "safetensors"],
+    "nobuco": ["nobuco==0.17.*", "tensorflow==2.15.*", "tensorflow-addons", "torch", "torchvision", "safetensors"],
 }
 
 
