@@ -104,3 +104,15 @@ def test_two_layers_cannot_go_into_one():
 
 def test_new_axes_match_a_reshape():
     assert pairs(ir.reshape([8, 8, 1, 3]), op(ops.Index((*[ops.WHOLE] * 3, None, ops.WHOLE))))["reshape"] == "index"
+
+
+def test_nested_concatenations_match_a_flat_one_in_the_same_order():
+    def nested(x):
+        return ir.concatenate([ir.concatenate([x, x | relu]), x | conv2d(K)], name="all")
+
+    def flat(x, step=1):
+        return ir.concatenate([x, x | relu, x | conv2d(K)][::step], name="whole")
+
+    assert pairs(nested, flat)["all"] == "whole"
+    with pytest.raises(Mismatch):
+        pairs(nested, lambda x: flat(x, -1))

@@ -14,6 +14,7 @@ from weightport.ir.shapes import Pads, explicit, identity, known
 Nodes = Mapping[str, Node]
 _SLIDING = ops.Conv | ops.MaxPool | ops.AvgPool
 _NEVER_NEGATIVE = ("relu", "relu6", "sigmoid", "hard_sigmoid", "softplus", "abs", "square", "exp")
+_MOST_PARTS = 1024  # of a concatenation; nested ones could otherwise double at each step
 
 
 def _does_nothing(node: Node, x: Node) -> bool:
@@ -123,6 +124,12 @@ def _with_relu_first(node: Node, nodes: Nodes) -> list[Node]:
     return [early, replace(node, op=pool.op, inputs=(early.name,))]
 
 
+def _with_parts(node: Node, nodes: Nodes) -> Node:
+    """List the parts of nested concatenations: one dense block adds to what it has, and another joins all anew."""
+    parts = tuple(part for x in node.inputs for part in (nodes[x].inputs if nodes[x].op == node.op else (x,)))
+    return replace(node, inputs=parts) if len(parts) <= _MOST_PARTS else node
+
+
 def needed(graph: Graph) -> Graph:
     """The graph without the nodes that no output depends on."""
     names = {*graph.inputs, *graph.outputs}
@@ -138,7 +145,9 @@ def simplify(graph: Graph) -> tuple[Graph, list[Node]]:
     alias: dict[str, str] = {}
     for node in graph.nodes:
         node = replace(node, inputs=tuple(alias.get(name, name) for name in node.inputs))
-        if len(node.inputs) == 1:
+        if isinstance(node.op, ops.Concatenate):
+            node = _with_parts(node, nodes)
+        elif len(node.inputs) == 1:
             if _does_nothing(node, nodes[node.inputs[0]]):
                 alias[node.name] = node.inputs[0]
                 continue
